@@ -1,0 +1,69 @@
+"""Commands on this machine, as this user."""
+
+import asyncio
+import os
+import shutil
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+
+import psutil
+
+from nightcrew.backends.base import OUTPUT_LIMIT, BackendError, Completed
+from nightcrew.backends.process import Process
+from nightcrew.errors import NightcrewError, UsageError
+from nightcrew.home import Home
+from nightcrew.runs.session import Session
+from nightcrew.runs.spec import RunSpec
+
+
+class LocalBackend:
+    def __init__(self, session: Session, spec: RunSpec) -> None:
+        home = session.home
+        self._workdir = spec.local_path(spec.workdir)
+        self._scratch = home.path / "scratch" / session.run.id
+        self._marks = {"NIGHTCREW_RUN": session.run.id}
+        self._env = home.env.for_commands(home.config.execution.pass_env) | self._marks
+        self._env |= {"NIGHTCREW_SCRATCH": str(self._scratch), "PWD": str(self._workdir)}
+        self._lingering: list[Process] = []
+
+    @classmethod
+    def admit(cls, home: Home, spec: RunSpec) -> RunSpec:
+        if not (workdir := spec.local_path(spec.workdir)).is_dir():
+            raise UsageError(f"The workdir {workdir} is not a folder. Create it, or give another --workdir.")
+        return spec
+
+    async def execute(
+        self, argv: Sequence[str], *, tag: str, timeout: float, stdin: bytes = b"", limit: int = OUTPUT_LIMIT
+    ) -> Completed:
+        env = self._env | {"NIGHTCREW_TAG": tag}
+        try:
+            process = await Process.start(argv, stdin=stdin, limit=limit, env=env, cwd=self._workdir)
+        except OSError as error:
+            fault = NightcrewError if self._workdir.is_dir() else BackendError
+            raise fault(f"Cannot start a command in {self._workdir}: {error.strerror}.") from None
+        self._lingering = [process, *(other for other in self._lingering if not other.closed.is_set())]
+        done = await process.wait(timeout)
+        if done.exit_code is None:
+            await self.kill(tag)
+        return done
+
+    async def kill(self, tag: str) -> None:
+        await asyncio.to_thread(kill_marked, self._marks | {"NIGHTCREW_TAG": tag})
+
+    async def close(self, *, final: bool) -> None:
+        for process in self._lingering:
+            if final and not process.closed.is_set():
+                process.kill()
+            process.transport.close()
+        if final:
+            await asyncio.to_thread(kill_marked, self._marks)
+            shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def kill_marked(marks: dict[str, str]) -> None:
+    """Children inherit the marks, so this finds those that left their group, and needs no record that a crash loses."""
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            if marks.items() <= psutil.Process(pid).environ().items() and os.getpgid(pid) != os.getpgrp():
+                os.killpg(os.getpgid(pid), signal.SIGKILL)

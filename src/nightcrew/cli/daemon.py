@@ -1,0 +1,69 @@
+"""`daemon`."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from nightcrew.app import open_home
+from nightcrew.cli.common import Json, print_json, say, tell
+from nightcrew.daemon import control
+from nightcrew.home import Home
+from nightcrew.runs import owners
+from nightcrew.units import format_time, iso
+
+app = typer.Typer()
+
+
+@app.command()
+def run(quiet: Annotated[bool, typer.Option("--quiet", help="Log only to logs/daemon.log.")] = False) -> None:
+    """Run the daemon in the foreground."""
+    from nightcrew.daemon.serve import keep_log, serve
+
+    home = open_home()
+    keep_log(home, echo=not quiet)
+    asyncio.run(serve(home))
+
+
+@app.command()
+def start(json: Json = False) -> None:
+    """Start the daemon in the background, unless one runs."""
+    home = open_home()
+    _print(home, control.start(home), json)
+
+
+@app.command()
+def stop(
+    now: Annotated[bool, typer.Option("--now", help="Interrupt the calls in flight.")] = False, json: Json = False
+) -> None:
+    """Stop the daemon once the calls in flight have finished. The next start carries their runs on."""
+    home = open_home()
+    if owners.daemon_runs(home) and not now:
+        tell("Letting calls in flight finish. `nightcrew daemon stop --now` interrupts them.")
+    stopped = control.stop(home, now=now)
+    if json:
+        return print_json({"running": False, "stopped": stopped})
+    say("The daemon has stopped." if stopped else "No daemon was running.")
+
+
+@app.command()
+def status(json: Json = False) -> None:
+    """Exit 0 only while the daemon's timer ticks."""
+    home = open_home()
+    found = control.status(home)
+    _print(home, found, json)
+    raise typer.Exit(0 if found.ticking else 1)
+
+
+def in_words(home: Home, found: control.Status) -> str:
+    if found.ticking:
+        return f"The daemon is running, as process {found.pid}. Its log is {home.path / 'logs' / 'daemon.log'}."
+    if found.pid:
+        last = format_time(found.last_tick, home.zone)
+        return f"The daemon (process {found.pid}) does not tick; it last did at {last}. See {home.path / 'logs'}."
+    return "No daemon is running, so no job fires. Start one with `nightcrew daemon start`."
+
+
+def _print(home: Home, found: control.Status, json: bool) -> None:
+    described = {"running": found.pid is not None, **vars(found), "last_tick": iso(found.last_tick, home.zone)}
+    print_json(described) if json else say(in_words(home, found))

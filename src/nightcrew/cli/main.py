@@ -1,0 +1,126 @@
+"""The entry point. A command's module is imported only when it is called, which keeps every start quick."""
+
+import gc
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Annotated, Any, NoReturn
+
+import typer
+from typer.core import TyperGroup
+
+from nightcrew.errors import NightcrewError, UsageError, unknown
+
+# name: (a function or a Typer under nightcrew.cli, what it is for)
+SECTIONS = {
+    "Start": {
+        "demo": ("demo:demo", "Watch a real job run from schedule to delivery, in a scratch home."),
+        "init": ("setup:init", "Write a config.yaml and a .env to start from."),
+        "doctor": ("setup:doctor", "Check the set-up, and say how to mend what is wrong."),
+        "run": ("run:run", "Run a prompt now."),
+    },
+    "Work": {
+        "cron": ("cron:app", "Schedule prompts."),
+        "runs": ("runs:app", "See, follow, cancel and continue runs."),
+        "daemon": ("daemon:app", "The process that fires jobs and sends their results."),
+    },
+    "Data": {
+        "memory": ("memory:app", "What agents remember, and its history."),
+        "deliveries": ("deliveries:app", "What was sent, and what was not."),
+        "channels": ("deliveries:channels", "Try the channels in config.yaml."),
+    },
+}
+COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+
+
+class LazyGroup(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            if ctx.resilient_parsing:
+                return None
+            raise unknown("command", cmd_name, COMMANDS)
+        target, summary = COMMANDS[cmd_name]
+        found = resolve_name(f"nightcrew.cli.{target}")
+        holder = typer.Typer(rich_markup_mode=None, add_completion=False)
+        if isinstance(found, typer.Typer):
+            holder.add_typer(found, name=cmd_name, help=summary, no_args_is_help=True)
+        else:
+            holder.command(cmd_name, short_help=summary)(found)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, section in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(10), summary) for name, (_, summary) in section.items()])
+
+
+app = typer.Typer(
+    cls=LazyGroup,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    ctx: typer.Context,
+    home: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="The state folder. Default: $NIGHTCREW_HOME, else ~/.nightcrew."),
+    ] = None,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")] = False,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """AI agents that work while nobody watches. What you schedule happens once, survives a crash, stays in budget, and tells you the truth."""
+    if home:
+        os.environ["NIGHTCREW_HOME"] = str(home.expanduser().absolute())
+    if version:
+        from importlib.metadata import version as installed
+
+        print("nightcrew", installed("nightcrew"))
+    elif ctx.invoked_subcommand is None:
+        print(ctx.get_help())
+
+
+def invoke(arguments: list[str]) -> int:
+    """Run one command, and return its exit code."""
+    try:
+        wanted = [argument for argument in arguments if argument != "--debug"]
+        return typer.main.get_command(app).main(wanted, "nightcrew", standalone_mode=False) or 0
+    except (KeyboardInterrupt, typer.Abort):
+        return 130
+    except Exception as error:
+        if "--debug" in arguments:
+            raise
+        fault = _in_words(error)
+        print(f"Error: {fault}" if "\nOptions:" not in str(fault) else fault, file=sys.stderr)
+        if "--json" in arguments:
+            print(json.dumps({"error": str(fault)}))
+        return fault.exit_code
+
+
+def _in_words(error: Exception) -> NightcrewError:
+    match error:
+        case NightcrewError():
+            return error
+        case typer.TyperException():
+            return UsageError(error.format_message())
+        case OSError():
+            return NightcrewError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
+    return NightcrewError(f"A fault in nightcrew: {error!r}. Run it again with --debug for the traceback.")
+
+
+def main() -> NoReturn:
+    # Imports make a million objects that all stay. Looking for garbage among them takes 40% of a start.
+    gc.set_threshold(200_000)
+    code = invoke(sys.argv[1:])
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)  # all is committed, and taking the model layer apart would take a third of a second

@@ -1,0 +1,82 @@
+"""`run`, and how every command that starts or continues a run sees it through."""
+
+import asyncio
+import signal
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nightcrew.app import open_home
+from nightcrew.cli.common import Json, print_json, say, tell, text_or_stdin, warn
+from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
+from nightcrew.cli.watch import Terminal, delivery_in_words, progress_lines, status_in_words, usage_in_words
+from nightcrew.config.fields import parse
+from nightcrew.delivery.foreground import drive_and_deliver
+from nightcrew.home import Home
+from nightcrew.models import catalog
+from nightcrew.runs import dispatch, lifecycle, records
+from nightcrew.runs.records import Run
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.worker import Worker
+
+Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and let it work in the background.")]
+
+
+@taking(OUTPUT, RUN_OPTIONS)
+def run(
+    prompt: Annotated[str, typer.Argument(help="What to do, or - to read it from stdin.")],
+    detach: Detach = False,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Run a prompt now. The answer goes to stdout, and progress to stderr."""
+    home = open_home()
+    spec = parse(RunSpec, {"prompt": text_or_stdin(prompt), "cwd": str(Path.cwd()), "by_person": True, **options})
+    catalog.require_a_model(home, lifecycle.admit(home, spec))
+    see_through(home, lifecycle.submit(home, spec, background=detach), detach=detach, json=json)
+
+
+def see_through(home: Home, run: Run, *, detach: bool, json: bool) -> None:
+    if detach:
+        dispatch.hand_over(home, run)
+        return print_json(records.describe(home, [run])[0]) if json else say(run.id)
+    terminal = Terminal(stream=not json)
+    try:
+        asyncio.run(_drive(Worker(home, background=False, observer=terminal), run.id))
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        report(home, records.get(home, run.id), json=json, shown=terminal.last_streamed)
+        raise typer.Exit(130) from None
+    raise typer.Exit(report(home, records.get(home, run.id), json=json, shown=terminal.last_streamed))
+
+
+async def _drive(worker: Worker, run_id: str) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    run = await drive_and_deliver(worker, run_id)
+    if run.status == "running":  # another worker was first
+        async for event in dispatch.follow(worker.home, run_id):
+            for line in progress_lines(event):
+                tell(line)
+
+
+def report(home: Home, run: Run, *, json: bool, shown: str = "") -> int:
+    """Print how a run stands, and return the exit code for that."""
+    [described] = records.describe(home, [run])
+    if json:
+        print_json(described)
+    elif run.output and run.output != shown.strip():
+        say(run.output)
+    tell(f"Run {run.id} {status_in_words(run.status, run.reason)}: {usage_in_words(run)}")
+    if run.error:
+        tell(run.error, "red" if run.finished else "yellow")
+    if run.status == "interrupted":
+        tell(f"Continue it with `nightcrew runs resume {run.id}`.", "yellow")
+    for delivery in described["deliveries"]:
+        (tell if delivery["status"] in ("sent", "suppressed") else warn)(delivery_in_words(delivery))
+    if any(delivery["status"] == "pending" for delivery in described["deliveries"]):
+        tell("A daemon goes on trying, and so does `nightcrew deliveries retry`.")
+    return 0 if run.status in ("succeeded", "skipped") else 3 if run.waits_for_person else 1

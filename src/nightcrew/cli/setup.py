@@ -1,0 +1,65 @@
+"""`init` and `doctor`."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from importlib.resources import files
+
+import typer
+
+from nightcrew.app import open_home
+from nightcrew.cli.common import Json, print_json, print_table, say
+from nightcrew.cli.daemon import in_words
+from nightcrew.daemon import control
+from nightcrew.errors import NightcrewError
+from nightcrew.home import Home
+from nightcrew.models import catalog
+from nightcrew.runs.feature import Finding
+from nightcrew.text import replace_file
+
+_TEMPLATES = {"config.yaml": "config.template.yaml", ".env": "env.template"}
+
+
+def init(json: Json = False) -> None:
+    """Write a commented config.yaml and a .env into the home. A file that is there is left alone."""
+    home = open_home()
+    created = [name for name in _TEMPLATES if not (home.path / name).exists()]
+    for name in created:
+        replace_file(home.path / name, files("nightcrew.config").joinpath(_TEMPLATES[name]).read_text())
+    _ = home.db
+    model = catalog.default_name(home)
+    if json:
+        return print_json({"home": str(home.path), "created": created, "model": model})
+    for name in _TEMPLATES:
+        say(f"{'Wrote' if name in created else 'Kept '} {home.path / name}")
+    say(f"The model is {model}." + (" Put a key in .env for a better one." if model == catalog.NO_KEY_MODEL else ""))
+    say('Next: `nightcrew doctor`, then `nightcrew run "What is in this folder?"`.')
+
+
+def doctor(json: Json = False) -> None:
+    """Check the config, database, model, channels and daemon. Spends nothing, and exits 1 if something is broken."""
+    home = open_home()
+    parts: dict[str, Callable[[], Iterable[Finding]]] = {"database": partial(_basics, home)}
+    parts |= {type(feature).__name__.lower(): partial(feature.examine, home) for feature in home.features}
+    findings = []
+    for subject, examine in parts.items():
+        try:
+            for finding in examine():
+                findings.append(finding)  # one by one, so that those before a fault are kept
+        except NightcrewError as error:
+            findings.append(Finding(subject, "failed", str(error)))
+    healthy = all(finding.status != "failed" for finding in findings)
+    if json:
+        print_json({"ok": healthy, "checks": [vars(finding) for finding in findings]})
+    else:
+        print_table(("check", "status", "detail"), [list(vars(finding).values()) for finding in findings])
+    raise typer.Exit(0 if healthy else 1)
+
+
+def _basics(home: Home) -> Iterator[Finding]:
+    if home.path.stat().st_mode & 0o077:
+        yield Finding("home", "warning", f"Other users can read {home.path}. Run `chmod 700 {home.path}`.")
+    else:
+        yield Finding("home", "ok", f"{home.path}, in the time zone {home.zone.key}")
+    daemon = control.status(home)
+    yield Finding("daemon", "ok" if daemon.ticking else "failed" if daemon.pid else "warning", in_words(home, daemon))
+    yield Finding("database", "ok", home.db.check())

@@ -1,0 +1,74 @@
+"""The variables that settings may name, and keeping the secret ones where they are."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, TypeVar, cast
+
+from nightcrew.config.fields import VARIABLE
+
+MASK = "[masked secret]"
+PROVIDER_KEYS = {
+    "anthropic": ("ANTHROPIC_API_KEY",),
+    "openai": ("OPENAI_API_KEY",),
+    "google": ("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+    "openrouter": ("OPENROUTER_API_KEY",),
+}
+# Masking a shorter value would garble ordinary text, and it guards nothing.
+_SHORTEST_SECRET = 8
+_SECRET_NAME = re.compile(r"(?i)(api_?key|token|token_id|secret|password|authorization|webhook_url|database_url)$")
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+T = TypeVar("T")
+
+
+class Environment:
+    def __init__(self, dotenv: Mapping[str, str], raw_config: object) -> None:
+        self.variables = {**dotenv, **os.environ}
+        self._hidden = {*dotenv, *(name for names in PROVIDER_KEYS.values() for name in names)}
+        self._hidden |= {"DAYTONA_API_KEY", "MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET"}
+        literals, plain = set(), set()
+        for path, value in _leaves(raw_config, ()):
+            named = set(VARIABLE.findall(value))
+            if _is_secret(path):
+                self._hidden |= named
+                literals |= {value, value.removeprefix("Bearer "), *re.findall(r"://[^/:@]*:([^/@]+)@", value)}
+            else:
+                secret = {name for name in named if _SECRET_NAME.search(name) or name.endswith("KEY")}
+                self._hidden |= secret
+                plain |= named - secret
+        self._hidden -= plain
+        values = {source.get(name, "") for name in self._hidden for source in (dotenv, os.environ)}
+        self._secrets = sorted((s for s in values | literals if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+    def for_commands(self, passed: Iterable[str] = ()) -> dict[str, str]:
+        """This process's environment without the secrets, but for those named."""
+        kept = {k: v for k, v in os.environ.items() if k not in self._hidden and v not in self._secrets}
+        return kept | {name: self.variables[name] for name in passed if name in self.variables}
+
+    def mask(self, value: T) -> T:
+        """Text, or JSON that holds text, made fit to store: no secret, and no character that a database refuses."""
+        masked: Any = value
+        if isinstance(value, str):
+            for secret in self._secrets:
+                masked = masked.replace(secret, MASK)
+            masked = _UNSTORABLE.sub("\ufffd", masked)
+        elif isinstance(value, dict):
+            masked = {key: self.mask(item) for key, item in value.items()}
+        elif isinstance(value, list | tuple):
+            masked = [self.mask(item) for item in value]
+        return cast(T, masked)
+
+
+def _is_secret(path: tuple[str, ...]) -> bool:
+    return bool(path) and (bool(_SECRET_NAME.search(path[-1])) or (path[0], path[-1]) == ("channels", "url"))
+
+
+def _leaves(node: object, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+    if isinstance(node, dict):
+        for key, value in node.items():
+            yield from _leaves(value, (*path, str(key)))
+    elif isinstance(node, list):
+        for value in node:
+            yield from _leaves(value, path)
+    elif isinstance(node, str):
+        yield path, node

@@ -1,0 +1,215 @@
+"""Every key of config.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from nightcrew.config.fields import Count, Duration, Section, Url, Usd, Zone
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+Provider = Literal["anthropic", "openai", "google", "openrouter", "ollama", "openai-compatible", "local"]
+
+
+def _as_map(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    if not all("=" in str(entry) for entry in value):
+        raise ValueError("Write each entry as NAME=value.")
+    return dict(str(entry).split("=", 1) for entry in value)
+
+
+Variables = Annotated[dict[str, str], BeforeValidator(_as_map)]
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)]
+
+
+class Price(Section):
+    input: Usd = Field(description="USD per million input tokens.")
+    output: Usd = Field(description="USD per million output tokens.")
+    cache_read: Usd | None = Field(None, description="USD per million tokens read from the cache. Default: `input`.")
+    cache_write: Usd | None = Field(None, description="USD per million tokens written to the cache. Default: `input`.")
+
+
+def _free_if_zero(value: Any) -> Any:
+    return {"input": 0, "output": 0} if value == 0 else value
+
+
+class Model(Section):
+    provider: Provider = Field("openai-compatible", description="Whose API the model speaks.")
+    name: str = Field(description="The model's name at its provider.")
+    base_url: Url | None = Field(None, description="The API's address; `openai-compatible` needs it.")
+    api_key: str | None = Field(None, description="Default: the provider's usual environment variable.")
+    price: Annotated[Price | None, BeforeValidator(_free_if_zero)] = Field(
+        None, description="Known models need none; 0 declares the model free."
+    )
+    context_window: Count | None = Field(None, description="In tokens. Default: the known size, else 128,000.")
+    max_output_tokens: Count = Field(4096, description="The longest reply.")
+    request_timeout: Duration = Field(300, description="How long one request may take.")
+    settings: dict[str, Any] = Field({}, description="pydantic-ai model settings, such as `temperature` or `thinking`.")
+
+
+class Budget(Section):
+    daily_usd: Usd | None = Field(None, description="The cap for a day.")
+    monthly_usd: Usd | None = Field(None, description="The cap for a calendar month.")
+    lifetime_usd: Usd | None = Field(None, description="The cap for all time.")
+    per_call_max_usd: Usd | None = Field(None, description="The cap for one model call.")
+    hard_cap: bool = Field(True, description="With false, a call past a cap goes through and is reported.")
+
+
+class Limits(Section):
+    subagent_depth: int = Field(2, ge=0, description="How deep subagents may nest.")
+    subagents_per_run: int = Field(50, ge=0, description="Subagents in one run's whole tree.")
+    agent_jobs: int = Field(20, ge=0, description="Live jobs that agents have created.")
+    bus_hops: int = Field(8, ge=0, description="How often one message may be passed on.")
+
+
+class Daemon(Section):
+    concurrency: Count = Field(64, description="Runs in flight at once.")
+    labels: Names = Field([], description="The `--label` values that this daemon takes.")
+    dead_after: Duration = Field(30, description="In a cluster, the silence after which a worker's runs move.")
+
+
+class Server(Section):
+    host: str = Field("127.0.0.1", description="The address that the API and dashboard bind to.")
+    port: Port = Field(8080, description="Their port.")
+    token: str | None = Field(None, description="The bearer token. Generated if absent.")
+
+
+class Docker(Section):
+    image: str = Field("python:3.12-slim", description="The image for `--backend docker`.")
+    images: Names = Field([], description="Other images that a model may name.")
+    volumes: Names = Field([], description="Mounts, as `HOST:CONTAINER[:ro]`.")
+    environment: Variables = Field({}, description="A map, or a list of `NAME=value`.")
+    auto_remove: bool = Field(True, description="Remove the container when the run ends.")
+    memory_limit: str | None = Field(None, description="Such as `2g`.")
+    cpu_limit: float | None = Field(None, gt=0, description="In cores.")
+    network: str | bool | None = Field(None, description="A Docker network, or `none`.")
+
+
+class Sandbox(Section):
+    network: bool = Field(False, description="Let commands reach the network.")
+    read_only: Names = Field([], description="More paths that commands may read.")
+    writable: Names = Field([], description="More paths that commands may write.")
+
+
+class Ssh(Section):
+    host: str | None = Field(None, description="A host name, or an alias from your ssh config.")
+    port: Port | None = Field(None, description="Default: from your ssh config.")
+    username: str | None = Field(None, description="Default: from your ssh config.")
+    key_path: str | None = Field(None, description="A private key file.")
+    working_dir: str | None = Field(None, description="Where commands start. Default: the remote home.")
+    multiplexing: bool = Field(True, description="Share one connection between commands.")
+
+
+class Singularity(Section):
+    image: str | None = Field(None, description="A `.sif` file, a folder, or a URI.")
+    binds: Names = Field([], description="Mounts, as `HOST:CONTAINER[:ro]`.")
+    environment: Variables = Field({}, description="A map, or a list of `NAME=value`.")
+    gpu: bool = Field(False, description="Pass NVIDIA GPUs through.")
+    extra_args: Names = Field([], description="More arguments for the engine.")
+
+
+class Daytona(Section):
+    server_url: Url | None = Field(None, description="The API's address.")
+    api_key: str | None = Field(None, description="Default: `DAYTONA_API_KEY`.")
+    workspace_id: str | None = Field(None, description="A workspace to reuse. Without one, each run gets its own.")
+    auto_start: bool = Field(True, description="Wake the workspace if it sleeps.")
+    image: str | None = Field(None, description="The image of a new workspace.")
+
+
+class Modal(Section):
+    token_id: str | None = Field(None, description="Default: Modal's own settings.")
+    token_secret: str | None = Field(None, description="Default: Modal's own settings.")
+    gpu: str | None = Field(None, description="Such as `A10G`.")
+    timeout: Duration | None = Field(None, description="The sandbox's life. Default: the run's time limit.")
+    image: str | None = Field(None, description="A registry image.")
+    packages: Names = Field([], description="Python packages to add to it.")
+
+
+class Execution(Section):
+    backend: str = Field("local", description="local, docker, ssh, singularity, daytona, modal, sandbox or auto.")
+    pass_env: Names = Field([], description="Configured secrets that commands may see, by variable name.")
+    docker: Docker = Field(default_factory=Docker)
+    sandbox: Sandbox = Field(default_factory=Sandbox)
+    ssh: Ssh = Field(default_factory=Ssh)
+    singularity: Singularity = Field(default_factory=Singularity)
+    daytona: Daytona = Field(default_factory=Daytona)
+    modal: Modal = Field(default_factory=Modal)
+
+
+class WebFetch(Section):
+    allow_private: Names = Field([], description="Hosts on private or loopback addresses that the tool may read.")
+
+
+class Channel(Section):
+    type: str | None = Field(None, description="telegram, discord or slack. Default: the channel's name.")
+    url: str | None = Field(None, description="An Apprise URL, for any other service.")
+    token: str | None = Field(None, description="The bot's token (Telegram, Slack).")
+    chat_id: str | None = Field(None, description="The default chat (Telegram).")
+    allowed_users: Names = Field([], description="The user ids that are heard (Telegram).")
+    channel: str | None = Field(None, description="The default channel (Slack).")
+    webhook_url: Url | None = Field(None, description="An incoming webhook (Discord, Slack).")
+    api_url: Url | None = Field(None, description="Another address for the service's API.")
+
+
+class Approvals(Section):
+    notify: str | None = Field(None, description="Routes that are told when a run waits for a person.")
+    expire_after: Duration = Field(86400, description="How long a run waits.")
+
+
+class RemoteHost(Section):
+    ssh_host: str = Field(description="One ssh destination.")
+    enabled: bool = Field(True, description="With false, the host takes no jobs.")
+    agent: Literal["nightcrew", "hermes"] | None = Field(None, description="Default: the one found there.")
+    workspace_root: str | None = Field(None, description="The folder that every workspace must lie under.")
+    default_workspace: str | None = Field(None, description="The workspace of a task that names none.")
+    profile: str | None = Field(None, description="The default profile; on nightcrew, a persona.")
+    allowed_profiles: Names = Field([], description="Other profiles that a caller may pick.")
+    max_turns: int = Field(100, ge=1, le=5000, description="The cap on a task's turns.")
+    task_timeout_seconds: int = Field(3600, ge=30, le=604800, description="The cap on a task's time.")
+    connect_timeout_seconds: int = Field(15, ge=1, le=300, description="How long ssh may take to connect.")
+    provider: str | None = Field(None, description="The provider that the agent there uses.")
+    model: str | None = Field(None, description="The model that the agent there uses.")
+    toolsets: Names = Field([], description="The toolsets that the agent there gets.")
+    labels: Names = Field([], description="What `host: auto` picks by.")
+    max_jobs: Count | None = Field(None, description="Jobs at once; more wait in a queue.")
+    nightcrew_binary: str = Field("nightcrew", description="The command there.")
+    hermes_binary: str = Field("hermes", description="The command there.")
+    ssh_binary: str = Field("ssh", description="The ssh client here.")
+
+
+class Remote(Section):
+    default_host: str | None = Field(None, description="The host of a task that names none.")
+    hosts: dict[str, RemoteHost] = {}
+
+
+class Bus(Section):
+    name: str | None = Field(None, description="This home's mailbox.")
+    mcp_server: str | None = Field(None, description="The entry of `mcp_servers` that is a peerbus adapter to bridge.")
+
+
+class McpServer(Section):
+    command: str | None = Field(None, description="A program that speaks MCP on stdio.")
+    args: Names = Field([], description="Its arguments.")
+    env: Variables = Field({}, description="Its environment.")
+    url: Url | None = Field(None, description="Or the address of an HTTP server.")
+    headers: dict[str, str] = Field({}, description="Headers for that server.")
+
+
+class Config(Section):
+    model: str | None = Field(None, description="A key of `models`, or `provider:name`.")
+    fallback_models: Names = Field([], description="Tried in order when the model fails.")
+    models: dict[str, Model] = {}
+    timezone: Zone | None = Field(None, description="Default: the machine's. Budget days follow it.")
+    database_url: str | None = Field(None, description="A PostgreSQL URL. Default: SQLite in the home.")
+    retention: Duration = Field(90 * 86400, description="How long runs are kept. The ledger and the audit trail stay.")
+    budget: Budget = Field(default_factory=Budget)
+    limits: Limits = Field(default_factory=Limits)
+    daemon: Daemon = Field(default_factory=Daemon)
+    server: Server = Field(default_factory=Server)
+    execution: Execution = Field(default_factory=Execution)
+    web_fetch: WebFetch = Field(default_factory=WebFetch)
+    channels: dict[str, Channel] = {}
+    approvals: Approvals = Field(default_factory=Approvals)
+    remote: Remote = Field(default_factory=Remote)
+    bus: Bus = Field(default_factory=Bus)
+    mcp_servers: dict[str, McpServer] = {}

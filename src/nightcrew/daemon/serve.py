@@ -1,0 +1,106 @@
+"""The daemon: the dispatcher and each feature's service, in one event loop."""
+
+import asyncio
+import gc
+import logging
+import os
+import resource
+import signal
+import time
+from contextlib import suppress
+from logging.handlers import RotatingFileHandler
+from typing import IO
+
+from nightcrew.errors import ConflictError, NightcrewError
+from nightcrew.home import Home
+from nightcrew.models import catalog
+from nightcrew.runs import owners
+from nightcrew.runs.dispatch import Dispatcher, LocalDispatcher
+from nightcrew.runs.feature import Feature
+from nightcrew.runs.session import AGENTS, toolbox
+from nightcrew.runs.spec import BUILT_IN_AGENT, RunSpec
+from nightcrew.runs.worker import Worker
+from nightcrew.text import visible
+
+LOG_BYTES, LOG_COPIES = 5_000_000, 3
+RESTART_PAUSE = 5.0
+log = logging.getLogger(__name__)
+
+
+async def serve(home: Home) -> None:
+    """Work until SIGTERM or SIGINT. The first lets calls in flight finish, and a second interrupts them."""
+    with _only_daemon(home), home.bell.answering():
+        signals: asyncio.Queue[None] = asyncio.Queue()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+        _warm_up(home)
+        worker = Worker(home, background=True)
+        dispatcher: Dispatcher = LocalDispatcher()
+        services = [asyncio.create_task(_keep_serving(feature, home)) for feature in home.features]
+        dispatching = asyncio.create_task(dispatcher.serve(worker))
+        log.info("The daemon has started, as process %s.", os.getpid())
+        await signals.get()
+
+        log.info("Stopping once the calls in flight have finished.")
+        worker.draining = True
+        dispatching.cancel()
+        draining, impatience = asyncio.create_task(dispatcher.drain()), asyncio.create_task(signals.get())
+        await asyncio.wait([draining, impatience], return_when=asyncio.FIRST_COMPLETED)
+        for tasks in ([draining, dispatching, impatience], services):
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        log.info("The daemon has stopped.")
+
+
+def _only_daemon(home: Home) -> IO[str]:
+    for _ in range(10):  # a command that asks whether a daemon runs holds the lock for an instant
+        if lock := owners.try_lock(owners.daemon_lock(home)):
+            lock.truncate(0)
+            print(os.getpid(), file=lock, flush=True)
+            return lock
+        time.sleep(0.02)
+    raise ConflictError(f"A daemon already runs for {home.path}. See `nightcrew daemon status`.")
+
+
+def _warm_up(home: Home) -> None:
+    """Load now what the first due job would otherwise wait for."""
+    AGENTS.load(BUILT_IN_AGENT)
+    for tool in toolbox(home, RunSpec()).values():
+        _ = tool.parameters
+    try:
+        catalog.client(home, catalog.default_name(home))
+    except NightcrewError as error:
+        log.warning("%s", error)
+    with suppress(ValueError, OSError):  # each run in flight holds a connection
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10240) if most > 0 else 10240, most))
+    gc.freeze()
+
+
+async def _keep_serving(feature: Feature, home: Home) -> None:
+    """A service that fails is started again, and takes no other with it."""
+    while True:
+        try:
+            return await feature.serve(home)
+        except Exception as error:
+            log.error("%s: %s", type(feature).__name__, error, exc_info=not isinstance(error, NightcrewError))
+            await asyncio.sleep(RESTART_PAUSE)
+
+
+def keep_log(home: Home, *, echo: bool) -> None:
+    """Log to a rotating file, and also to stderr if `echo`."""
+
+    class Masking(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return visible(home.env.mask(super().format(record)))
+
+    (home.path / "logs").mkdir(exist_ok=True)
+    file = RotatingFileHandler(
+        home.path / "logs" / "daemon.log", maxBytes=LOG_BYTES, backupCount=LOG_COPIES, encoding="utf-8"
+    )
+    handlers: list[logging.Handler] = [file, logging.StreamHandler()] if echo else [file]
+    for handler in handlers:
+        handler.setFormatter(Masking("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=handlers, level=logging.WARNING, force=True)
+    logging.getLogger("nightcrew").setLevel(logging.INFO)

@@ -1,0 +1,85 @@
+"""The Channel seam: one way for a message to leave."""
+
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from nightcrew.config.settings import Channel as Settings
+from nightcrew.delivery.routes import Route
+from nightcrew.errors import NightcrewError, UsageError, unknown
+from nightcrew.home import Home
+from nightcrew.registry import Registry
+
+Part = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Message:
+    id: str
+    title: str  # the job's name, or what else the message is about
+    text: str  # Markdown
+    at: float
+    facts: dict[str, Any] = field(default_factory=dict)  # for programs: the run's id, status, job and memory
+    buttons: list[dict[str, str]] = field(default_factory=list)  # each has `label`, and `data` or `url`
+
+
+class RetryError(NightcrewError):
+    """It did not arrive, and may next time. `wait` is the service's own wish, in seconds."""
+
+    def __init__(self, message: str, wait: float | None = None) -> None:
+        super().__init__(message)
+        self.wait = wait
+
+
+class UnconfirmedError(NightcrewError):
+    """It may have arrived, so it is not sent again."""
+
+
+class Channel(Protocol):
+    """Making one raises UsageError if its settings cannot work."""
+
+    repeatable: bool  # sending a part twice has the effect of once
+
+    def __init__(self, home: Home, route: Route) -> None: ...
+
+    def split(self, message: Message) -> list[Part]:
+        """The message as JSON parts that the service will take, in order. They are stored, so they hold no secret."""
+
+    async def send(self, part: Part, *, again: bool) -> str | None:
+        """Return the service's id for it, if it has one. Raises RetryError or UnconfirmedError; any other error is final."""
+
+
+CHANNELS = Registry[type[Channel]](
+    "channel",
+    {
+        "file": "nightcrew.delivery.channels.local:FileChannel",
+        "memory": "nightcrew.delivery.channels.local:MemoryChannel",
+        "webhook": "nightcrew.delivery.channels.webhook:WebhookChannel",
+        "telegram": "nightcrew.delivery.channels.telegram:TelegramChannel",
+        "discord": "nightcrew.delivery.channels.discord:DiscordChannel",
+        "slack": "nightcrew.delivery.channels.slack:SlackChannel",
+        "apprise": "nightcrew.delivery.channels.apprise:AppriseChannel",
+    },
+)
+
+
+def settings_of(home: Home, route: Route) -> Settings:
+    if (name := route.channel[0]) not in home.config.channels:
+        raise unknown("channel", name, home.config.channels)
+    return home.config.channels[name]
+
+
+def required(value: str | None, route: Route, key: str) -> str:
+    if not value:
+        raise UsageError(f"config.yaml: channels.{route.channel[0]} needs `{key}`.")
+    return value
+
+
+def kind_of(home: Home, route: Route) -> str:
+    if route.kind != "notify":
+        return route.kind
+    settings = settings_of(home, route)
+    return settings.type or ("apprise" if settings.url else route.channel[0])
+
+
+def open_channel(home: Home, route: Route) -> Channel:
+    return CHANNELS.load(kind_of(home, route))(home, route)

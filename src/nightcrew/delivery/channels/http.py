@@ -1,0 +1,75 @@
+"""What the channels that speak HTTP share."""
+
+import ssl
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import httpx2
+
+from nightcrew.delivery.channels import RetryError, UnconfirmedError
+from nightcrew.errors import NightcrewError
+from nightcrew.text import one_line
+
+TIMEOUT = httpx2.Timeout(20, connect=10)
+
+
+@cache
+def _certificates() -> ssl.SSLContext:
+    return httpx2.create_ssl_context()  # reading them takes longer than a send
+
+
+async def post(url: str, body: object, headers: dict[str, str] | None = None, **options: Any) -> httpx2.Response:
+    """Tells a request that never left from one that may have been acted on. No error names the URL: it may be a key."""
+    try:
+        async with httpx2.AsyncClient(timeout=TIMEOUT, verify=_certificates()) as client:
+            return await client.post(url, json=body, headers=headers, **options)
+    except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
+        raise RetryError(f"Cannot connect to {httpx2.URL(url).host}: {error or 'it timed out'}.") from None
+    except httpx2.TransportError as error:
+        raise UnconfirmedError(f"It was sent, but no answer came ({type(error).__name__}).") from None
+
+
+def json_of(response: httpx2.Response) -> dict[str, Any]:
+    try:
+        body = response.json()
+    except ValueError:
+        return {}
+    return body if isinstance(body, dict) else {}
+
+
+def refusal(response: httpx2.Response, said: object = None, wait: float | None = None) -> NightcrewError:
+    message = f"HTTP {response.status_code}: {one_line(str(said or response.text), 300)}"
+    if response.status_code in (408, 429) or response.is_server_error:
+        header = response.headers.get("retry-after", "")
+        return RetryError(message, wait or (float(header) if header.replace(".", "", 1).isdigit() else None))
+    return NightcrewError(message)
+
+
+def utf16_length(text: str) -> int:
+    return len(text.encode("utf-16-le")) // 2
+
+
+def pieces(text: str, limit: int, length: Callable[[str], int] = utf16_length) -> Iterator[str]:
+    """Cut at a line's end, or else between words, where there is one in the later half of the piece."""
+    while text:
+        end = min(len(text), limit)
+        while (excess := length(text[:end]) - limit) > 0:
+            end -= max(excess // 5, 1)
+        if end < len(text):
+            end = text.rfind("\n", end // 2, end) + 1 or text.rfind(" ", end // 2, end) + 1 or end
+        if text[:end].strip():
+            yield text[:end]
+        text = text[end:]
+
+
+def fenced_pieces(text: str, limit: int, length: Callable[[str], int] = utf16_length) -> Iterator[str]:
+    """Like `pieces`, but a code block that is cut is closed, and opened again in the next."""
+    if length(text) <= limit:
+        yield text
+        return
+    inside = False
+    for piece in pieces(text, limit - 8, length):
+        opening = "```\n" if inside else ""
+        inside ^= piece.count("```") % 2 == 1
+        yield opening + piece + ("\n```" if inside else "")

@@ -1,0 +1,77 @@
+"""Telegram. Markdown becomes plain text with entities, so there is no markup for the service to misread."""
+
+import re
+from typing import Any
+
+from telegramify_markdown import MessageEntity, convert, split_entities
+
+from nightcrew.delivery.channels import Message, Part, required, settings_of
+from nightcrew.delivery.channels.http import json_of, post, refusal, utf16_length
+from nightcrew.delivery.routes import Route
+from nightcrew.errors import NightcrewError
+from nightcrew.home import Home
+
+TEXT_LIMIT = 4096
+ENTITY_LIMIT = 100
+
+
+class TelegramChannel:
+    repeatable = False
+
+    def __init__(self, home: Home, route: Route) -> None:
+        settings, (_, chat, thread) = settings_of(home, route), route.channel
+        api = (settings.api_url or "https://api.telegram.org").rstrip("/")
+        self._url = f"{api}/bot{required(settings.token, route, 'token')}/sendMessage"
+        self._address: dict[str, Any] = {"chat_id": required(chat or settings.chat_id, route, "chat_id")}
+        if thread:
+            self._address["message_thread_id"] = int(thread) if thread.isdigit() else thread
+
+    def split(self, message: Message) -> list[Part]:
+        # A `<` is escaped outside code, because the converter drops what looks like an HTML tag.
+        source = re.sub(r"(?s)(```.*?(?:```|$)|`[^`\n]+`)|<", lambda found: found[1] or "&lt;", message.text)
+        text, entities = convert(source, latex_escape=False)
+        if not text.strip():
+            text, entities = message.text, []
+        parts = [part for chunk in split_entities(text, entities, TEXT_LIMIT) for part in _parts(*chunk)]
+        if message.buttons:
+            row = [
+                {"text": b["label"], **({"url": b["url"]} if "url" in b else {"callback_data": b["data"]})}
+                for b in message.buttons
+            ]
+            parts[-1]["reply_markup"] = {"inline_keyboard": [row[start : start + 3] for start in range(0, len(row), 3)]}
+        return parts
+
+    async def send(self, part: Part, *, again: bool) -> str:
+        response = await post(self._url, self._address | part)
+        body = json_of(response)
+        if response.status_code == 400 and re.search(r"(?i)entit|url", body.get("description", "")):
+            response = await post(
+                self._url, self._address | part | {"entities": _unpinged(part["text"], [])[:ENTITY_LIMIT]}
+            )
+            body = json_of(response)
+        if body.get("ok"):
+            result = body.get("result", {})
+            return f"{result.get('chat', {}).get('id', self._address['chat_id'])}:{result.get('message_id')}"
+        details = body.get("parameters", {})
+        if moved := details.get("migrate_to_chat_id"):
+            raise NightcrewError(f"The group has a new id. Set chat_id to {moved}.")
+        raise refusal(response, body.get("description"), details.get("retry_after"))
+
+
+def _parts(text: str, entities: list[MessageEntity]) -> list[Part]:
+    marked = _unpinged(text, entities)
+    if len(marked) <= ENTITY_LIMIT:
+        return [{"text": text, "entities": marked}]
+    halves = split_entities(text, entities, utf16_length(text) // 2 + 1)
+    return [part for half in halves for part in _parts(*half)]
+
+
+def _unpinged(text: str, entities: list[MessageEntity]) -> list[dict[str, Any]]:
+    """Telegram has no switch for mentions, but it finds none inside code."""
+    kept = [entity for entity in entities if not (entity.url or "").lower().startswith("tg:")]
+    code = [range(e.offset, e.offset + e.length) for e in kept if e.type in ("code", "pre")]
+    for mention in re.finditer(r"(?<![\w/])@\w+", text):
+        offset = utf16_length(text[: mention.start()])
+        if not any(offset in span for span in code):
+            kept.append(MessageEntity("code", offset, utf16_length(mention[0])))
+    return [entity.to_dict() for entity in sorted(kept, key=lambda entity: entity.offset)]

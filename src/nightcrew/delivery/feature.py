@@ -1,0 +1,54 @@
+from collections.abc import Iterator
+from typing import Any
+
+from nightcrew.delivery import outbox
+from nightcrew.delivery.channels import Message, open_channel
+from nightcrew.delivery.routes import Route, check_routes, resolve_routes
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.runs.feature import Feature, Finding
+from nightcrew.runs.lifecycle import id_for
+from nightcrew.runs.records import Run
+from nightcrew.runs.spec import RunSpec
+
+
+class Delivery(Feature):
+    def admit(self, home: Home, spec: RunSpec) -> RunSpec:
+        check_routes(home, spec.output, spec)
+        return spec
+
+    def finished(self, home: Home, run: Run) -> None:
+        if run.status == "succeeded" and run.spec.output:
+            routes = resolve_routes(run.spec.output, run.spec)
+            message = about(run, "result", run.output or "")
+            outbox.post(home, routes, message, kind="result", run_id=run.id, suppressed=not message.text.strip())
+
+    def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
+        ids = list(described)
+        for run in described.values():
+            run["deliveries"] = []
+        for start in range(0, len(ids), 500):
+            for delivery in reversed(outbox.deliveries(home, outbox.outbox.c.run_id.in_(ids[start : start + 500]))):
+                described[delivery["run_id"]]["deliveries"].append(delivery)
+
+    async def serve(self, home: Home) -> None:
+        from nightcrew.delivery.courier import Courier
+
+        await Courier(home).serve()
+
+    def examine(self, home: Home) -> Iterator[Finding]:
+        for name in home.config.channels:
+            try:
+                open_channel(home, Route("notify", name))
+                yield Finding("channel", "ok", f"{name}. Try it with `nightcrew channels test {name}`.")
+            except UsageError as error:
+                yield Finding("channel", "failed", f"{name}: {error}")
+        if stuck := outbox.deliveries(home, outbox.outbox.c.status.in_(("pending", "failed")), limit=100):
+            yield Finding("deliveries", "warning", f"{len(stuck)} have not arrived. See `nightcrew deliveries list`.")
+
+
+def about(run: Run, kind: str, text: str) -> Message:
+    """A message about the turn that has just ended. A run that gets more messages ends, and is told of, again."""
+    facts = {"run_id": run.id, "job": run.job, "status": run.status, "memory": run.spec.memory}
+    message_id = run.id if (kind, run.epoch) == ("result", 1) else id_for(f"{run.id} {run.epoch} {kind}")
+    return Message(message_id, run.job or "nightcrew run", text, run.finished_at or run.created_at, facts)

@@ -1,0 +1,40 @@
+"""Driving a run with no daemon."""
+
+import asyncio
+import time
+
+from nightcrew.delivery.courier import FOREGROUND_PATIENCE, Courier
+from nightcrew.delivery.outbox import outbox
+from nightcrew.home import Home
+from nightcrew.runs import owners
+from nightcrew.runs.records import Run, get
+from nightcrew.runs.worker import Worker
+
+DETACHED_PATIENCE = 3600.0
+
+
+async def drive_and_deliver(worker: Worker, run_id: str, patience: float = FOREGROUND_PATIENCE) -> Run:
+    """Drive a run through the messages that wait for it, then try its deliveries."""
+    run = await worker.drive(run_id)
+    while (run := get(worker.home, run.id)).status == "queued" and not worker.draining:
+        await worker.drive(run.id)
+    await Courier(worker.home, outbox.c.run_id == run.id).flush(patience)
+    return run
+
+
+async def work_detached(home: Home, run_id: str) -> Run:
+    """Stand in for a daemon until the run ends, waits for a person, or a real daemon is there to take it."""
+    worker = Worker(home, background=True)
+    while True:
+        run = await drive_and_deliver(worker, run_id)
+        while run.status == "waiting" and run.wake_at and not owners.daemon_runs(home):
+            if run.wake_at <= time.time():
+                break
+            if run.waits_for_person:
+                return run
+            await asyncio.sleep(min(run.wake_at - time.time(), 0.5))
+            run = get(home, run_id)
+        else:
+            if not owners.daemon_runs(home):
+                await Courier(home, outbox.c.run_id == run.id).flush(DETACHED_PATIENCE)
+            return run

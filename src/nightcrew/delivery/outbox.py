@@ -1,0 +1,110 @@
+"""Messages that are to be sent, a row for each part. They are written in the transaction that gives rise to them."""
+
+import logging
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from itertools import groupby
+from typing import Any, Literal
+
+from sqlalchemy import JSON, Column, ColumnElement, Integer, RowMapping, String, Table, Text, bindparam, select
+
+from nightcrew.delivery.channels import Message
+from nightcrew.delivery.routes import Route
+from nightcrew.errors import ConflictError
+from nightcrew.home import Home
+from nightcrew.runs.lifecycle import id_for
+from nightcrew.runs.tables import partial_index, run_key
+from nightcrew.store.schema import Time, metadata
+from nightcrew.units import iso
+
+Status = Literal["pending", "sent", "unconfirmed", "failed", "suppressed"]
+_WORST_FIRST: tuple[Status, ...] = ("failed", "pending", "unconfirmed", "suppressed", "sent")
+log = logging.getLogger("nightcrew.results")
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", String, primary_key=True),  # of one message on one route, so it is queued only once
+    Column("part", Integer, primary_key=True, default=0),
+    run_key(nullable=True),
+    Column("kind", String, nullable=False),  # "result", or what other notice it is
+    Column("target", String, nullable=False),
+    Column("message", JSON(none_as_null=True)),  # whole, on part 0
+    Column("payload", JSON(none_as_null=True)),  # this part, once the channel has split the message
+    Column("status", String, nullable=False),
+    Column("attempts", Integer, nullable=False, default=0),
+    Column("error", Text),
+    Column("receipt", String),
+    Column("created_at", Time, nullable=False, index=True),
+    Column("next_at", Time),  # set while it is pending
+    Column("owner", String),  # set while it is being sent
+    partial_index("outbox_to_send", "next_at", where="next_at IS NOT NULL"),
+    partial_index("outbox_by_receipt", "receipt", where="receipt IS NOT NULL"),
+)
+_INSERT = outbox.insert()
+_EXISTS = select(outbox.c.id).where(outbox.c.id == bindparam("id")).limit(1)
+
+
+def post(
+    home: Home, routes: Iterable[Route], message: Message, *, kind: str, run_id: str | None, suppressed: bool = False
+) -> list[str]:
+    """Queue a message on each route, unless one with its id is there already. Returns the deliveries' ids."""
+    content, ids = home.env.mask(asdict(message)), []
+    with home.db.write():
+        for route in routes:
+            ids.append(id_for(f"{message.id} {route}"))
+            if home.db.row(_EXISTS, {"id": ids[-1]}):
+                continue
+            row = {"id": ids[-1], "run_id": run_id, "kind": kind, "target": str(route), "created_at": time.time()}
+            if suppressed:
+                row |= {"status": "suppressed"}
+            elif route.kind == "log":  # the run's own record is the log
+                row |= {"status": "sent", "attempts": 1, "message": None if kind == "result" else content}
+                log.info("%s: %s", message.title, content["text"])
+            else:
+                row |= {"status": "pending", "message": content, "next_at": time.time()}
+                home.db.after_commit(home.bell.ring)
+            home.db.execute(_INSERT, row)
+    return ids
+
+
+def deliveries(home: Home, *conditions: ColumnElement[bool], limit: int | None = None) -> list[dict[str, Any]]:
+    """The JSON of each delivery that has a part which meets the conditions, newest first."""
+    matching = select(outbox.c.id).where(*conditions).group_by(outbox.c.created_at, outbox.c.id)
+    chosen = (
+        matching.order_by(outbox.c.created_at.desc()).limit(limit) if limit else select(outbox.c.id).where(*conditions)
+    )
+    columns = [column for column in outbox.c if column.name not in ("message", "payload")]
+    query = (
+        select(*columns).where(outbox.c.id.in_(chosen)).order_by(outbox.c.created_at.desc(), outbox.c.id, outbox.c.part)
+    )
+    return [_summary(home, list(parts)) for _, parts in groupby(home.db.rows(query), lambda row: row["id"])]
+
+
+def _summary(home: Home, parts: Sequence[RowMapping]) -> dict[str, Any]:
+    worst = min(parts, key=lambda part: _WORST_FIRST.index(part["status"]))
+    return {
+        **{key: worst[key] for key in ("id", "run_id", "kind", "status", "error")},
+        "target": home.env.mask(worst["target"]),
+        "attempts": max(part["attempts"] for part in parts),
+        "created_at": iso(worst["created_at"], home.zone),
+        "next_attempt_at": iso(worst["next_at"], home.zone),
+        "parts": [{key: part[key] for key in ("part", "status", "attempts", "error")} for part in parts],
+    }
+
+
+def retry(home: Home, prefix: str | None = None) -> list[str]:
+    """Queue again the unsent parts of one delivery or run, or of all. What may have arrived is repeated only by name."""
+    which = [outbox.c.status.in_(("pending", "failed", "unconfirmed") if prefix else ("pending", "failed"))]
+    if prefix:
+        of_run = home.db.value(select(outbox.c.id).where(outbox.c.run_id.startswith(prefix, autoescape=True)).limit(1))
+        column = outbox.c.run_id if of_run else outbox.c.id
+        which.append(column == home.db.complete(column, prefix, "delivery"))
+    with home.db.write():
+        again = outbox.update().where(*which).values(status="pending", next_at=time.time())
+        ids = sorted(set(home.db.values(again.returning(outbox.c.id))))
+        home.db.after_commit(home.bell.ring)
+    if prefix and not ids:
+        raise ConflictError(f"Nothing of {prefix} is left to send.")
+    return ids

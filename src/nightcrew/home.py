@@ -1,0 +1,73 @@
+"""The state folder, and what every part needs from it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+from zoneinfo import ZoneInfo
+
+from nightcrew.bell import Bell
+from nightcrew.config.environment import Environment
+from nightcrew.config.load import load
+from nightcrew.config.settings import Config
+from nightcrew.errors import UsageError
+from nightcrew.store.database import Database
+
+if TYPE_CHECKING:
+    from nightcrew.runs.feature import Feature
+
+log = logging.getLogger(__name__)
+
+
+class Home:
+    def __init__(self, path: Path, features: Sequence[str]) -> None:
+        try:
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"Cannot make {path}: {error.strerror}. Point NIGHTCREW_HOME at a folder.") from None
+        self.path = path
+        self.bell = Bell(path / "daemon.bell")
+        self._feature_names = features
+        self._sources = (path / "config.yaml", path / ".env")
+        self._stamp = self._current_stamp()
+        self._loaded = load(*self._sources)
+
+    @property
+    def config(self) -> Config:
+        return self._fresh()[0]
+
+    @property
+    def env(self) -> Environment:
+        return self._fresh()[1]
+
+    @property
+    def zone(self) -> ZoneInfo:
+        from tzlocal import get_localzone_name
+
+        return ZoneInfo(self.config.timezone or get_localzone_name() or "UTC")
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        return [resolve_name(name)() for name in self._feature_names]
+
+    @cached_property
+    def db(self) -> Database:
+        # Each feature imports the tables that it owns, which only a new database needs all of.
+        return Database(self.config.database_url or self.path / "nightcrew.db", define_tables=lambda: self.features)
+
+    def _fresh(self) -> tuple[Config, Environment]:
+        """An edit reaches a long-lived process at its next use; a broken one leaves the last good settings."""
+        if (stamp := self._current_stamp()) != self._stamp:
+            self._stamp = stamp
+            try:
+                self._loaded = load(*self._sources)
+            except UsageError as error:
+                log.warning("%s The earlier settings stay in force.", error)
+        return self._loaded
+
+    def _current_stamp(self) -> list[tuple[int, int]]:
+        return [(stat.st_mtime_ns, stat.st_size) for stat in (path.stat() for path in self._sources if path.exists())]

@@ -1,0 +1,30 @@
+"""The loop. Its next step is a function of the journal, so starting and resuming are the same thing."""
+
+from nightcrew.loop.asking import ask
+from nightcrew.loop.calls import run_calls
+from nightcrew.loop.prompt import open_turn
+from nightcrew.loop.transcript import Transcript
+from nightcrew.runs.outcome import Failed
+from nightcrew.runs.session import Session
+
+
+async def work(session: Session) -> str:
+    await open_turn(session)
+    transcript = Transcript(session.journal)
+    while True:
+        transcript.catch_up()
+        if transcript.answer is not None:
+            return transcript.answer
+        session.checkpoint()
+        if transcript.open_calls:
+            await run_calls(session, transcript)
+        elif transcript.going_in_circles:
+            raise Failed(
+                "loop", "The model kept making the same calls with the same results, or calls that cannot run."
+            )
+        elif transcript.iterations >= session.spec.max_iterations:
+            limit = session.spec.max_iterations
+            error = f"The run reached its limit of {limit} model calls. Raise --max-iterations, or resume it."
+            raise Failed("max_iterations", error, transcript.progress())
+        else:
+            await ask(session, transcript)

@@ -1,0 +1,143 @@
+"""Getting one good reply: retries, fallbacks, and waiting out an outage."""
+
+import asyncio
+import random
+import time
+from functools import partial
+
+from nightcrew.errors import UsageError
+from nightcrew.loop.transcript import Transcript
+from nightcrew.loop.window import BYTES_PER_TOKEN, NoRoomError, fit
+from nightcrew.models import catalog
+from nightcrew.models.request import Client, ModelError, Reply, Request, ToolSchema
+from nightcrew.runs.outcome import Failed, Outcome, Parked
+from nightcrew.runs.session import Session
+from nightcrew.units import format_duration, format_time
+
+ATTEMPTS = {"unreachable": 3, "flaky": 3, "rate_limit": 6, "too_long": 8}  # any other fault gets one
+LONGEST_PAUSE = 60.0  # a longer wait is spent on a fallback, or parked
+LONGEST_OUTAGE = 3600.0
+LONGEST_RESET = 2 * 86400.0
+
+
+async def ask(session: Session, transcript: Transcript) -> None:
+    """Add a whole reply to the journal, or raise the Outcome that stops the run."""
+    faults: dict[str, ModelError] = {}
+    for name in catalog.chain(session.home, session.spec.model):
+        if faults:
+            session.journal.note(f"Falling back to {name}.")
+        try:
+            return await _ask_model(session, transcript, name)
+        except UsageError as error:
+            faults[name] = ModelError("setup", str(error))
+        except ModelError as error:
+            faults[name] = error
+    raise _give_up(session, faults)
+
+
+async def _ask_model(session: Session, transcript: Transcript, name: str) -> None:
+    client = catalog.client(session.home, name)
+    windows: dict[str, int] = session.keep("windows", dict)  # what providers have shown their windows to be
+    tools = [ToolSchema(tool.name, tool.description, tool.parameters) for tool in session.tools.values()]
+    max_output_tokens = catalog.settings(session.home, name).max_output_tokens
+    attempt, complaint = 0, None
+    while True:
+        attempt += 1
+        try:
+            request, size = fit(
+                session.journal, transcript, tools, windows.get(name, client.context_window), max_output_tokens
+            )
+            return await _request(session, name, client, request, size)
+        except NoRoomError as error:
+            raise _no_room(client, error.tokens, complaint) from None
+        except ModelError as error:
+            pause = error.retry_after or 0.5 * 2 ** (attempt - 1) * random.uniform(0.8, 1.2)
+            if attempt >= ATTEMPTS.get(error.fault, 1) or pause > LONGEST_PAUSE:
+                session.journal.note(f"{name}: {error}", fault=error.fault)
+                raise
+            if error.fault == "too_long":
+                complaint = error
+                windows[name] = int(size / BYTES_PER_TOKEN * 0.7) + min(request.max_output_tokens, size // 16)
+                session.journal.note(f"{name}: The prompt is too long. Trimming harder.", fault=error.fault)
+            else:
+                session.journal.note(f"{name}: {error} Trying again in {pause:.1f}s.", fault=error.fault)
+                await asyncio.sleep(pause)
+                session.checkpoint()
+
+
+async def _request(session: Session, name: str, client: Client, request: Request, size: int) -> None:
+    """One paid call, and its record."""
+    journal, observer = session.journal, session.worker.observer
+    reply = await client.ask(request, partial(observer.text, session.run) if observer.streams(session.run) else None)
+    if flaw := _flaw(reply, request, size):
+        journal.add(
+            "note",
+            text="A reply was paid for, but could not be used.",
+            model=name,
+            usage=reply.usage,
+            partial=reply.text,
+        )
+        raise flaw
+    step = len(journal.events) + 1
+    calls = [{"key": f"{step}.{index}", **vars(call)} for index, call in enumerate(reply.calls)]
+    native = {"native": reply.native} if reply.native else {}
+    journal.add("model", text=reply.text, calls=calls, model=name, usage=reply.usage, **native)
+    if not calls or session.worker.draining:
+        journal.commit()  # otherwise the calls' intents follow at once, and share its commit
+
+
+def _flaw(reply: Reply, request: Request, size: int) -> ModelError | None:
+    read = reply.usage.input_tokens
+    # Ollama cuts a long prompt to its window and says nothing. The count that it reports gives it away.
+    if any(0.98 * window <= read <= window for window in (2048, 4096, 8192)) and size > read * BYTES_PER_TOKEN * 2:
+        return ModelError("too_long", f"The server read only {read:,} tokens of the prompt.")
+    if reply.finish == "length":
+        limit = request.max_output_tokens
+        return ModelError(
+            "refused", f"The reply was cut off at the output limit of {limit:,} tokens. Raise max_output_tokens."
+        )
+    if reply.finish in ("content_filter", "error"):
+        return ModelError("refused", f"The provider stopped the reply ({reply.finish}).")
+    if not reply.calls and not reply.text.strip():
+        return ModelError("flaky", "The reply was empty.")
+    return None
+
+
+def _no_room(client: Client, tokens: int, complaint: ModelError | None) -> ModelError:
+    window = f"{client.context_window:,} tokens"
+    cause = (
+        f"The server's real context window is smaller than the {window} assumed, and the run cannot be trimmed to fit. "
+        f"Raise it there (num_ctx, --ctx-size), and set context_window to match. It said: {complaint}"
+        if complaint
+        else f"The prompt needs about {tokens:,} tokens and room for a reply, but the context window is {window}. "
+        "Shorten the prompt or its files, narrow --tools, or use a larger model."
+    )
+    return ModelError("refused", cause)
+
+
+def _give_up(session: Session, faults: dict[str, ModelError]) -> Outcome:
+    """A run that nobody watches waits out an outage or a rate limit on disk. Any other fails."""
+    said = " ".join(f"{name}: {error}" for name, error in faults.items())
+    passing = [error for error in faults.values() if error.fault in ("unreachable", "rate_limit")]
+    now = time.time()
+    down_for = now - _failing_since(session, now)
+    waits = [error.retry_after or min(max(down_for / 4, 5), 300) for error in passing]
+    if session.run.background and waits and down_for < LONGEST_OUTAGE and min(waits) < LONGEST_RESET:
+        return Parked(
+            f"{said} Trying again at {format_time(now + min(waits), session.home.zone)}.",
+            now + min(waits),
+            "model_error",
+        )
+    if resets := [error.retry_after for error in passing if error.retry_after]:
+        said += f" The limit resets in {format_duration(round(min(resets)))}."
+    return Failed("model_error", said)
+
+
+def _failing_since(session: Session, now: float) -> float:
+    since = now
+    for event in reversed(session.journal.events):
+        if event.kind in ("model", "end"):
+            break
+        if "fault" in event.data:
+            since = event.at
+    return since

@@ -1,0 +1,101 @@
+"""Running a reply's tool calls: write the intent, act, write the result."""
+
+import asyncio
+import inspect
+import logging
+from itertools import takewhile
+
+from nightcrew.backends.base import backend_of
+from nightcrew.config.environment import MASK
+from nightcrew.errors import NightcrewError, StoreError, unknown
+from nightcrew.loop.transcript import Transcript
+from nightcrew.models.request import ToolCall
+from nightcrew.runs.outcome import FINAL, LostError, Outcome
+from nightcrew.runs.session import Session
+from nightcrew.runs.tools import Call, Tool, ToolError, as_text
+from nightcrew.text import clip
+
+RESULT_LIMIT = 100_000
+OUTCOME_UNKNOWN = (
+    "The worker stopped while this call was running, so its outcome is unknown. It was not repeated, and what was "
+    "left of it has been ended. Check whether it took effect before you try it again."
+)
+log = logging.getLogger(__name__)
+
+
+async def run_calls(session: Session, transcript: Transcript) -> None:
+    """Run the next open call, together with those after it that may run side by side."""
+    waiting = list(transcript.open_calls.items())
+    group = list(takewhile(lambda item: _runs_in_parallel(session, item[1]), waiting)) or waiting[:1]
+    ready = [call for key, asked in group if (call := await _prepare(session, key, asked, key in transcript.started))]
+    for call in ready:
+        session.journal.add("intent", key=call.key)
+    session.journal.commit()
+    stops = [stop for stop in await asyncio.gather(*map(_execute, ready), return_exceptions=True) if stop]
+    if stops:
+        raise min(stops, key=_urgency)
+
+
+def _runs_in_parallel(session: Session, asked: ToolCall) -> bool:
+    tool = session.tools.get(asked.name)
+    return tool is None or tool.effect in ("read", "resumable")
+
+
+def _urgency(stop: BaseException) -> tuple[bool, float]:
+    """Of several reasons to stop, an end comes before a wait, and a short wait before a long one."""
+    waits = isinstance(stop, Outcome) and stop.status not in FINAL
+    return waits, getattr(stop, "wake_at", None) or float("inf")
+
+
+async def _prepare(session: Session, key: str, asked: ToolCall, started: bool) -> Call | None:
+    """The call, if it is to run now. If not, its result is in the journal."""
+    call = Call(session, key, asked.name, asked.args if isinstance(asked.args, dict) else {})
+    tool = session.tools.get(call.name)
+    if started and (tool is None or tool.effect == "write"):
+        await backend_of(session).kill(key)
+        _add_result(call, OUTCOME_UNKNOWN, error=True)
+        return None
+    try:
+        _validate(tool, asked, session)
+    except NightcrewError as error:
+        _add_result(call, f"Nothing was run. {error}", error=True, invalid=True)
+        return None
+    return call
+
+
+def _validate(tool: Tool | None, asked: ToolCall, session: Session) -> None:
+    if tool is None:
+        raise unknown("tool", asked.name, session.tools)
+    if not isinstance(asked.args, dict):
+        raise ToolError("The arguments are not a valid JSON object.")
+    if tool.effect != "read" and MASK in as_text(asked.args):
+        raise ToolError(f"'{MASK}' stands for a secret that you cannot see; writing it would destroy that secret.")
+    tool.validate(asked.args)
+
+
+async def _execute(call: Call) -> None:
+    journal, tool = call.session.journal, call.session.tools[call.name]
+    try:
+        if tool.effect == "database":
+            with journal.transaction():
+                _add_result(call, tool.run(call))
+            return
+        result = tool.run(call)
+        _add_result(call, await result if inspect.isawaitable(result) else result)
+    except Outcome as outcome:
+        if outcome.status in FINAL:
+            _add_result(call, outcome.error or outcome.status, error=True)  # committed with the run's end
+        raise
+    except (LostError, StoreError):
+        raise
+    except NightcrewError as error:
+        _add_result(call, str(error), error=True)
+    except Exception as error:
+        log.debug("The tool %s raised.", call.name, exc_info=True)
+        _add_result(call, f"{type(error).__name__}: {error}", error=True)
+    journal.commit()
+
+
+def _add_result(call: Call, result: object, **marks: bool) -> None:
+    text = clip(call.session.home.env.mask(as_text(result)), RESULT_LIMIT) or "(no output)"
+    call.session.journal.add("result", key=call.key, name=call.name, text=text, **marks)

@@ -1,0 +1,139 @@
+"""The work tools: shell, files and pages."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated
+
+from pydantic import Field
+
+from nightcrew.backends import shell
+from nightcrew.backends.base import backend_of
+from nightcrew.errors import UsageError, unknown
+from nightcrew.home import Home
+from nightcrew.runs.feature import Feature
+from nightcrew.runs.outcome import Failed
+from nightcrew.runs.session import AGENTS, Session, toolbox
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tools import Call, Tool, ToolError, tool
+from nightcrew.text import clip, decode, read_text
+
+STATUS_WAIT = 10.0
+PAGE_BYTES = 40_000
+Positive = Annotated[int, Field(ge=1)]
+
+
+@tool("write")
+async def shell_exec(call: Call, command: str, timeout: float = shell.COMMAND_TIMEOUT, background: bool = False) -> str:
+    """Run a shell line in the workdir, with stdin closed. `timeout` is in seconds. In the background, returns an id."""
+    backend = backend_of(call.session)
+    if background:
+        await shell.start(backend, command, tag=call.key)
+        return f"Started in the background with id {call.key}. It is ended when the run ends."
+    if timeout <= 0:
+        raise ToolError("Nothing was run. `timeout` must be above 0.")
+    done = await shell.run(backend, command, tag=call.key, timeout=timeout)
+    if done.exit_code != 0:
+        raise ToolError(shell.report(done, timeout))
+    return shell.report(done, timeout)
+
+
+@tool("read")
+async def shell_status(call: Call, id: str) -> str:
+    """A background command's output and state. Waits a little for it to end."""
+    found = re.fullmatch(r"\d+\.\d+", id) and await shell.status(backend_of(call.session), id, wait=STATUS_WAIT)
+    if not found:
+        raise ToolError(f"No background command has the id '{id}'.")
+    if found.exit_code is None:
+        events = call.session.journal.events
+        began = next(event.at for event in events if event.kind == "intent" and event.data["key"] == id)
+        return f"{found.output}\n[still running after {events[-1].at - began + STATUS_WAIT:.0f}s]".lstrip()
+    report = f"{found.output.rstrip()}\n[exit code {found.exit_code}]".lstrip()
+    if found.exit_code:
+        raise ToolError(report)
+    return report
+
+
+@tool("read")
+async def read_file(call: Call, path: str, offset: Annotated[int, Field(ge=0)] = 1, limit: Positive = 2000) -> str:
+    """Read `limit` lines of a text file, from line `offset`."""
+    backend, first = backend_of(call.session), max(offset, 1)
+    data = await shell.read_lines(backend, path, first, limit + 1, PAGE_BYTES + 1)
+    if b"\0" in data:  # UTF-16, whose lines cannot be cut as bytes, or no text at all
+        lines = decode(await shell.read(backend, path), path).splitlines(keepends=True)
+        data = "".join(lines[first - 1 : first + limit]).encode()
+    page = b"".join(data[:PAGE_BYTES].splitlines(keepends=True)[:limit])
+    if len(page) == len(data):
+        return decode(page, path) or ("(empty file)" if first == 1 else f"(the file ends before line {first})")
+    if whole := page[: page.rfind(b"\n") + 1]:
+        return f"{decode(whole, path)}[more follows, from offset {first + len(whole.splitlines())}]"
+    return f"{page.decode(errors='replace')}\n[this line goes on; read the rest of it with the shell]"
+
+
+@tool("write")
+async def write_file(call: Call, path: str, content: str) -> str:
+    """Create or overwrite a file."""
+    await shell.write(backend_of(call.session), path, content.encode())
+    return f"Wrote {path}."
+
+
+@tool("write")
+async def edit_file(call: Call, path: str, old: str, new: str) -> str:
+    """Replace `old`, which must occur exactly once in the file, with `new`."""
+    backend = backend_of(call.session)
+    data = await shell.read(backend, path)
+    # The file is edited as bytes, so that all else in it stays as it was. The model has seen its lines end in LF.
+    before, after = old.encode(), new.encode()
+    if b"\r\n" in data and data.count(b"\r\n") == data.count(b"\n"):
+        before, after = (re.sub(rb"\r?\n", b"\r\n", text) for text in (before, after))
+    if not old or (count := data.count(before)) != 1:
+        found = f"occurs {count} times" if old else "is empty"
+        raise ToolError(f"`old` {found} in {path}, read as UTF-8. Give a passage that occurs exactly once.")
+    await shell.write(backend, path, data.replace(before, after))
+    return f"Edited {path}."
+
+
+@tool("read")
+async def web_fetch(call: Call, url: str) -> str:
+    """Read a web page as Markdown."""
+    from nightcrew.loop.web import fetch
+
+    return clip(await fetch(url, call.session.home.config.web_fetch.allow_private), PAGE_BYTES)
+
+
+@tool("database")
+def report_failure(reason: str) -> str:
+    """End the run as failed, when the task cannot be done."""
+    raise Failed("agent", reason)
+
+
+class Work(Feature):
+    def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
+        return shell_exec, shell_status, read_file, write_file, edit_file, web_fetch, report_failure
+
+    def admit(self, home: Home, spec: RunSpec) -> RunSpec:
+        if not spec.prompt.strip():
+            raise UsageError("The prompt is empty. Say what the agent should do.")
+        if spec.agent not in AGENTS.built_in and spec.agent not in AGENTS.names():
+            raise unknown("agent", spec.agent, AGENTS.names())
+        for name in spec.context:
+            read_text(spec.local_path(name))
+        if spec.tools:
+            known = [*toolbox(home, spec), *(f"{server}_" for server in home.config.mcp_servers)]
+            for name in spec.tools:
+                if (
+                    name != "none"
+                    and "*" not in name
+                    and not any(name == k or (k[-1] == "_" and name.startswith(k)) for k in known)
+                ):
+                    raise unknown("tool", name, known)
+        return spec
+
+    async def verify(self, session: Session, output: str) -> None:
+        if (check := session.spec.check) and not session.spec.host:
+            done = await shell.run(backend_of(session), check, tag="check", timeout=session.spec.timeout, stdin=output)
+            if done.exit_code != 0:
+                raise Failed(
+                    "check",
+                    f"The check `{check}` failed: {clip(shell.report(done, session.spec.timeout), 2000)}",
+                    output,
+                )

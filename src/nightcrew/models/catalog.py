@@ -1,0 +1,107 @@
+"""From a model's name to its settings and its client. Only `client` loads the model layer."""
+
+import asyncio
+from collections.abc import Iterator
+from importlib.util import find_spec
+from typing import get_args
+from weakref import WeakKeyDictionary
+
+from nightcrew.config.environment import PROVIDER_KEYS
+from nightcrew.config.fields import parse
+from nightcrew.config.settings import Model, Provider
+from nightcrew.errors import UsageError, suggest, unknown
+from nightcrew.home import Home
+from nightcrew.models.request import Client
+from nightcrew.runs.feature import Feature, Finding
+from nightcrew.runs.spec import RunSpec
+
+NO_KEY_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULTS = {
+    "anthropic": "anthropic:claude-sonnet-5-5",
+    "openai": "openai:gpt-6.1-terra",
+    "google": "google:gemini-3.8-flash",
+    "openrouter": "openrouter:anthropic/claude-sonnet-5.5",
+}
+# A client's connections belong to one event loop.
+_clients: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, str | None], Client]] = WeakKeyDictionary()
+
+
+class Models(Feature):
+    def admit(self, home: Home, spec: RunSpec) -> RunSpec:
+        for name in chain(home, spec.model):
+            settings(home, name)
+        return spec
+
+    def examine(self, home: Home) -> Iterator[Finding]:
+        for name in chain(home, None):
+            model = require_usable(home, name)
+            if model.provider == "local":
+                yield Finding("model", "warning", f"{name} is good for a first look only. Add a key for real work.")
+            else:
+                yield Finding("model", "ok", f"{name} ({model.provider}, {model.name})")
+
+
+def default_name(home: Home) -> str:
+    keyed = (name for provider, name in DEFAULTS.items() if _environment_key(home, provider))
+    return home.config.model or next(keyed, NO_KEY_MODEL)
+
+
+def chain(home: Home, preferred: str | None) -> list[str]:
+    """The models to try, in order."""
+    return list(dict.fromkeys([preferred or default_name(home), *home.config.fallback_models]))
+
+
+def settings(home: Home, name: str) -> Model:
+    if name in home.config.models:
+        return home.config.models[name]
+    provider, _, model = name.partition(":")
+    if not model:
+        hint = suggest(name, [*home.config.models, *DEFAULTS.values()])
+        raise UsageError(f"Unknown model '{name}': it is neither a key of `models` nor provider:name. {hint}")
+    if provider not in get_args(Provider):
+        raise unknown("model provider", provider, get_args(Provider))
+    return parse(Model, {"provider": provider, "name": model})
+
+
+def require_usable(home: Home, name: str) -> Model:
+    """The model's settings, once all that it needs on this machine is there. Raises UsageError."""
+    model = settings(home, name)
+    if model.provider == "local" and not find_spec("mistralrs"):
+        raise UsageError(
+            "No model is set up. Put a key such as ANTHROPIC_API_KEY in the environment, run `nightcrew init`, "
+            "or install nightcrew's `local` extra to run a small model on this machine."
+        )
+    if model.provider == "openai-compatible" and not model.base_url:
+        raise UsageError(f"The model '{name}' needs a `base_url` under `models` in config.yaml.")
+    if not api_key(home, model) and model.provider in PROVIDER_KEYS and not model.base_url:
+        raise UsageError(f"The model '{name}' needs a key. Set {PROVIDER_KEYS[model.provider][0]} in {home.path}/.env.")
+    return model
+
+
+def api_key(home: Home, model: Model) -> str | None:
+    return model.api_key or _environment_key(home, model.provider)
+
+
+def _environment_key(home: Home, provider: str) -> str | None:
+    return next(filter(None, map(home.env.variables.get, PROVIDER_KEYS.get(provider, ()))), None)
+
+
+def client(home: Home, name: str) -> Client:
+    model = require_usable(home, name)
+    made = _clients.setdefault(asyncio.get_running_loop(), {})
+    if (key := (repr(model), api_key(home, model))) not in made:
+        if model.provider == "local":
+            from nightcrew.models.local import LocalClient
+
+            made[key] = LocalClient(model)
+        else:
+            from nightcrew.models.hosted import HostedClient
+
+            made[key] = HostedClient(model, key[1], home.env.variables)
+    return made[key]
+
+
+def require_a_model(home: Home, spec: RunSpec) -> None:
+    """Raises UsageError at once for a run that is sure to find no model to ask."""
+    if not home.config.fallback_models and not spec.host:
+        require_usable(home, spec.model or default_name(home))

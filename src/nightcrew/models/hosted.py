@@ -1,0 +1,161 @@
+"""Models behind an API, through pydantic-ai."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, cast
+
+import genai_prices
+from pydantic_ai import exceptions, messages
+from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.models import Model as Engine
+from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.settings import ModelSettings
+from pydantic_ai.tools import ToolDefinition
+
+from nightcrew.config.settings import Model
+from nightcrew.models import wire
+from nightcrew.models.request import Fault, ModelError, OnText, Reply, Request
+from nightcrew.runs.journal import Usage
+from nightcrew.text import one_line
+from nightcrew.units import format_duration, to_nano
+
+ASSUMED_WINDOW = 128_000
+_FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
+    (exceptions.ModelContextWindowExceededError, "too_long"),
+    (exceptions.ModelRateLimitError, "rate_limit"),
+    (exceptions.ModelQuotaExceededError, "setup"),
+    (exceptions.ModelAuthenticationError, "setup"),
+    (exceptions.ModelNotFoundError, "setup"),
+    (exceptions.ModelTimeoutError, "timeout"),
+    (exceptions.ModelConnectionError, "unreachable"),
+    (exceptions.ModelUnavailableError, "unreachable"),
+    (exceptions.ModelRequestRejectedError, "refused"),
+    (exceptions.UserError, "refused"),
+)
+# How llama.cpp, LM Studio and Ollama put it, which pydantic-ai does not recognise.
+_TOO_LONG = re.compile(r"(?i)context[ _](size|length|window)|prompt is too long")
+
+
+class HostedClient:
+    def __init__(self, model: Model, key: str | None, variables: Mapping[str, str]) -> None:
+        self._model = model
+        self._engine = _engine(model, key or "none", variables)
+        self._settings = {"cache": True, **model.settings, "max_retries": 0}  # retries are ours, and counted
+        if model.provider in ("ollama", "openai-compatible"):
+            self._settings["cache"] = model.settings.get("cache", False)  # they cache a stable prefix unasked
+        self.context_window = model.context_window or self._engine.context_window or ASSUMED_WINDOW
+
+    async def ask(self, request: Request, on_text: OnText = None) -> Reply:
+        try:
+            async with asyncio.timeout(self._model.request_timeout):
+                response = await self._request(request, on_text)
+        except TimeoutError:
+            limit = format_duration(self._model.request_timeout)
+            raise ModelError("timeout", f"No whole reply within its request_timeout of {limit}.") from None
+        except Exception as error:
+            raise self._explain(error) from error
+        reply = wire.reply_from(response)
+        cost = self.cost(reply.usage) if response.usage.has_values() or self.cost(Usage(1, 1)) == 0 else None
+        return replace(reply, usage=replace(reply.usage, cost=cost))
+
+    async def _request(self, request: Request, on_text: OnText) -> messages.ModelResponse:
+        history = wire.messages_from(request)
+        limits = {"max_tokens": request.max_output_tokens, "timeout": self._model.request_timeout + 1}
+        settings = cast(ModelSettings, self._settings | limits)
+        parameters = ModelRequestParameters(
+            function_tools=[
+                ToolDefinition(
+                    name=t.name, description=t.description, parameters_json_schema=t.parameters, strict=False
+                )
+                for t in request.tools
+            ],
+            instruction_parts=[messages.InstructionPart(request.system)] if request.system else None,
+        )
+        options: dict[str, Any] = {"model_settings": settings, "model_request_parameters": parameters}
+        if on_text is None:
+            return await model_request(self._engine, history, **options)
+        async with model_request_stream(self._engine, history, **options) as stream:
+            async for event in stream:
+                match event:
+                    case messages.PartStartEvent(part=messages.TextPart(content=text)):
+                        on_text(text)
+                    case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
+                        on_text(text)
+            return stream.get()
+
+    def cost(self, usage: Usage) -> int | None:
+        cached = {"cache_read_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
+        if price := self._model.price:
+            tokens = (usage.input_tokens - sum(cached.values()), *cached.values(), usage.output_tokens)
+            rates = (price.input, price.cache_read, price.cache_write, price.output)
+            per_million = sum(n * to_nano(price.input if r is None else r) for n, r in zip(tokens, rates, strict=True))
+            return -(-per_million // 10**6)
+        if self._model.provider == "ollama" and not self._model.name.endswith("cloud"):
+            return 0
+        counted = genai_prices.Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens, **cached)
+        try:
+            if self._model.provider == "openai-compatible":
+                known = genai_prices.calc_price(counted, self._model.name, provider_api_url=self._model.base_url)
+            else:
+                known = genai_prices.calc_price(counted, self._model.name, provider_id=self._model.provider)
+        except (LookupError, ValueError):
+            return None
+        return to_nano(known.total_price)
+
+    def _explain(self, error: Exception) -> ModelError:
+        fault = next((fault for kind, fault in _FAULTS if isinstance(error, kind)), cast(Fault, "flaky"))
+        said = str(error)
+        if isinstance(error, exceptions.ModelHTTPError):
+            body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
+            said = f"HTTP {error.status_code}: {body.get('message', body) if isinstance(body, dict) else body}"
+            if error.status_code in (401, 402, 403, 404):
+                fault = "setup"
+                hint = suggested if (suggested := error.suggested_model_id) else "its name, key and address"
+                said = (
+                    f"{said.rstrip('.')}. {'Did you mean' if suggested else 'Check'} {hint}{'?' if suggested else '.'}"
+                )
+        elif isinstance(error, exceptions.ModelConnectionError):
+            said = f"The connection to {self._engine.base_url} failed: {error}"
+        if fault in ("refused", "flaky") and _TOO_LONG.search(said):
+            fault = "too_long"
+        return ModelError(fault, one_line(said, 500), getattr(error, "retry_after", None))
+
+
+def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
+    """Each provider's SDK takes up to a second to import, so only the one in use is."""
+    url = model.base_url or variables.get(f"{model.provider.upper()}_BASE_URL")
+    match model.provider:
+        case "anthropic":
+            from pydantic_ai.models.anthropic import AnthropicModel
+            from pydantic_ai.providers.anthropic import AnthropicProvider
+
+            return AnthropicModel(model.name, provider=AnthropicProvider(api_key=key, base_url=url))
+        case "google":
+            from pydantic_ai.models.google import GoogleModel
+            from pydantic_ai.providers.google import GoogleProvider
+
+            return GoogleModel(model.name, provider=GoogleProvider(api_key=key, base_url=url))
+        case "openrouter":
+            from pydantic_ai.models.openrouter import OpenRouterModel
+            from pydantic_ai.providers.openrouter import OpenRouterProvider
+
+            return OpenRouterModel(model.name, provider=OpenRouterProvider(api_key=key, base_url=url))
+        case "ollama":
+            from pydantic_ai.models.ollama import OllamaModel
+            from pydantic_ai.providers.ollama import OllamaProvider
+
+            return OllamaModel(model.name, provider=OllamaProvider(url or "http://localhost:11434/v1", key))
+        case "openai":
+            from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+            from pydantic_ai.providers.openai import OpenAIProvider
+
+            # Proxies that stand in for OpenAI speak chat completions far more often than its newer API.
+            return (OpenAIChatModel if url else OpenAIResponsesModel)(model.name, provider=OpenAIProvider(url, key))
+        case _:
+            from pydantic_ai.models.openai import OpenAIChatModel
+            from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
+
+            provider = OpenAICompatibleProvider("openai-compatible", base_url=str(url), api_key=key)
+            return OpenAIChatModel(model.name, provider=provider)

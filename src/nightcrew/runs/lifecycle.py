@@ -1,0 +1,192 @@
+"""Every change of a run's status. Each is one transaction, and may join the caller's."""
+
+import hashlib
+import os
+import time
+from typing import Any
+
+from sqlalchemy import bindparam, case, func, or_, select
+
+from nightcrew.errors import ConflictError, UsageError
+from nightcrew.home import Home
+from nightcrew.runs import journal, owners
+from nightcrew.runs.outcome import FINAL, OPEN, Outcome
+from nightcrew.runs.records import Run, get
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import events, inbox, runs
+
+_INSERT = runs.insert().returning(runs)
+_UPDATE = runs.update().where(runs.c.id == bindparam("run_id")).returning(runs)
+_EXISTING = select(runs).where(runs.c.id == bindparam("id"))
+_NEXT_MESSAGE = select(inbox).where(inbox.c.run_id == bindparam("run_id")).order_by(inbox.c.id).limit(1)
+_CLAIM = (
+    runs.update()
+    .where(runs.c.id == bindparam("run_id"), or_(*(runs.c.status == idle for idle in OPEN if idle != "running")))
+    .values(status="running", reason=None, error=None, wake_at=None, epoch=runs.c.epoch + 1)
+    .values(started_at=func.coalesce(runs.c.started_at, bindparam("now")))
+    .returning(runs)
+)
+
+
+def id_for(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()[:16]
+
+
+def admit(home: Home, spec: RunSpec) -> RunSpec:
+    """Check a spec against this home, and fill in its defaults. Raises UsageError."""
+    for feature in home.features:
+        spec = feature.admit(home, spec)
+    return spec
+
+
+def submit(home: Home, spec: RunSpec, key: str | None = None, *, background: bool = True, **columns: Any) -> Run:
+    """Queue a run; the same key twice is the same run. One that is not for the background is the caller's to drive.
+
+    `columns` may give its `id`, `job`, `parent`, `root`, `due_at`, `wake_at` or `priority`.
+    """
+    if background:
+        columns.setdefault("wake_at", time.time())
+    else:
+        columns["owner"] = owners.me(home)  # so that it shows as interrupted if this process dies before it starts
+    return _insert(home, admit(home, spec), key, status="queued", background=background, **columns)
+
+
+def record(home: Home, spec: RunSpec, key: str, outcome: Outcome, **columns: Any) -> Run:
+    """Leave a row for work that never started, with the reason."""
+    with home.db.write():
+        run = _insert(home, spec, key, status="queued", background=True, **columns)
+        return run if run.finished else conclude(home, run, outcome)
+
+
+def _insert(home: Home, spec: RunSpec, key: str | None, **columns: Any) -> Run:
+    run_id = columns.pop("id", None) or (id_for(key) if key else os.urandom(8).hex())
+    stored = home.env.mask(spec.model_dump(mode="json", exclude_defaults=True))
+    stored["output"] = spec.output  # a route must still work, though its URL may be a secret
+    with home.db.write():
+        row = home.db.row(_EXISTING, {"id": run_id})
+        if row is None:
+            fresh = {"id": run_id, "root": run_id, "spec": stored, "created_at": time.time()}
+            row = home.db.rows(_INSERT, fresh | columns)[0]
+            _announce(home, Run.of(row))
+    return Run.of(row)
+
+
+def change(home: Home, run_id: str, **columns: Any) -> Run:
+    with home.db.write():
+        run = Run.of(home.db.rows(_UPDATE, {"run_id": run_id, **columns})[0])
+        _announce(home, run)
+    return run
+
+
+def _announce(home: Home, run: Run) -> None:
+    if run.wake_at is not None:
+        home.db.after_commit(home.bell.ring)
+
+
+def claim(home: Home, run_id: str, *, background: bool) -> Run | None:
+    """Become the run's only writer, or return None if it is over or has one."""
+    parameters = {"run_id": run_id, "now": time.time(), "owner": owners.me(home), "background": background}
+    with home.db.write():
+        if (row := home.db.row(_CLAIM, parameters)) is None:
+            return None
+        if message := home.db.row(_NEXT_MESSAGE, {"run_id": run_id}):
+            last = select(events.c.kind).where(events.c.run_id == run_id).order_by(events.c.seq.desc()).limit(1)
+            if home.db.value(last) == "end":
+                journal.append(home, run_id, "user", **message["data"])
+                home.db.execute(inbox.delete().where(inbox.c.id == message["id"]))
+    return Run.of(row)
+
+
+def ending(outcome: Outcome) -> dict[str, Any]:
+    return {"status": outcome.status, "reason": outcome.reason, "error": outcome.error, "output": outcome.output}
+
+
+def settle(home: Home, run_id: str, outcome: Outcome) -> Run:
+    """Give the run up. If it is over, what follows from that (deliveries, chains) is in the same transaction."""
+    columns = home.env.mask(ending(outcome)) | {"owner": None}
+    with home.db.write():
+        if outcome.status not in FINAL:
+            # A wake-up or a cancel that came while the run was still running must not be slept through.
+            current = get(home, run_id)
+            wake_at = time.time() if current.cancel else current.wake_at or outcome.wake_at
+            return change(home, run_id, **columns, wake_at=wake_at)
+        run = change(home, run_id, **columns, wake_at=None, finished_at=time.time())
+        for feature in home.features:
+            feature.finished(home, run)
+        if home.db.row(_NEXT_MESSAGE, {"run_id": run_id}):
+            _reopen(home, run, background=run.background)
+    return run
+
+
+def conclude(home: Home, run: Run, outcome: Outcome) -> Run:
+    """End a run that nobody is driving."""
+    with home.db.write():
+        journal.append(home, run.id, "end", **ending(outcome))
+        return settle(home, run.id, outcome)
+
+
+def wake(home: Home, run: Run) -> Run:
+    """Have a parked run look again at what it waits for. Returns the root, which is what a worker takes."""
+    with home.db.write():
+        root = get(home, run.root)
+        return root if root.finished else change(home, root.id, wake_at=time.time())
+
+
+def cancel(home: Home, run_id: str) -> Run:
+    """Ask a run and the runs that it drives to end. One that has started ends when a worker has cleaned up."""
+    with home.db.write():
+        run = get(home, run_id)
+        if run.finished:
+            raise ConflictError(f"Run {run.id} is over already: it {run.status}.")
+        tree = or_(runs.c.id == run.id, runs.c.root == run.id)
+        home.db.execute(runs.update().where(tree, runs.c.status.in_(OPEN)).values(cancel=True))
+        home.db.execute(inbox.delete().where(inbox.c.run_id == run.id))
+        if run.started_at is None:
+            return conclude(home, run, Outcome("cancelled"))
+        if run.status != "running":
+            wake(home, run)
+        return get(home, run.id)
+
+
+def reply(home: Home, run_id: str, text: str, *, background: bool, **data: Any) -> Run:
+    """Give a run one more message. If a turn is in progress, the message follows it."""
+    if not text.strip():
+        raise UsageError("The message is empty.")
+    with home.db.write():
+        home.db.execute(inbox.insert(), {"run_id": run_id, "data": home.env.mask({"text": text, **data})})
+        run = get(home, run_id)
+        return _reopen(home, run, background=background) if run.finished else run
+
+
+def resume(home: Home, run_id: str, *, background: bool) -> Run:
+    """Make an interrupted, parked or failed run ready to go on from its journal."""
+    with home.db.write():
+        run = get(home, run_id)
+        if run.status == "running":
+            raise ConflictError(f"Run {run.id} is running. Watch it with `nightcrew runs logs --follow {run.id}`.")
+        if run.status == "failed":
+            return _reopen(home, run, background=background)
+        if run.finished:
+            raise ConflictError(f"Run {run.id} is over: it {run.status}. `nightcrew runs reply` gives it more to do.")
+        return wake(home, run) if background else get(home, run.root)
+
+
+def _reopen(home: Home, run: Run, *, background: bool) -> Run:
+    fresh = {"reason": None, "error": None, "finished_at": None, "cancel": False, "elapsed": 0}
+    driver = {"wake_at": time.time()} if background else {"owner": owners.me(home)}
+    return change(home, run.id, status="queued", root=run.id, background=background, **fresh, **driver)
+
+
+def reap(home: Home) -> None:
+    """Mark the runs of dead owners as interrupted. Those that nobody was watching are queued to go on."""
+    for owner in home.db.values(select(runs.c.owner).where(runs.c.owner.is_not(None)).distinct()):
+        if not owners.is_alive(home, owner):
+            interrupt(home, runs.c.owner == owner)
+
+
+def interrupt(home: Home, which: Any) -> None:
+    goes_on = (runs.c.background | runs.c.cancel) & (runs.c.root == runs.c.id)
+    columns = {"status": "interrupted", "owner": None, "epoch": runs.c.epoch + 1}
+    wake_at = case((goes_on, time.time()), else_=runs.c.wake_at)
+    home.db.execute(runs.update().where(which, runs.c.status.in_(OPEN)).values(**columns, wake_at=wake_at))
+    home.db.after_commit(home.bell.ring)

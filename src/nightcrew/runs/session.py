@@ -1,0 +1,84 @@
+"""One worker's stretch of work on one run, and the Agent seam that does that work."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+
+from nightcrew.home import Home
+from nightcrew.registry import Registry
+from nightcrew.runs.journal import Event, Journal
+from nightcrew.runs.outcome import Outcome
+from nightcrew.runs.records import Run
+from nightcrew.runs.spec import BUILT_IN_AGENT, RunSpec
+from nightcrew.runs.tools import Tool
+
+if TYPE_CHECKING:
+    from nightcrew.runs.worker import Worker
+
+T = TypeVar("T")
+
+
+class Agent(Protocol):
+    async def __call__(self, session: Session, /) -> str:
+        """Carry the run on from its journal, and return the answer. Raises an Outcome to fail or to park.
+
+        It is cancelled when the run is, and at the run's time limit.
+        """
+
+
+AGENTS = Registry[Agent]("agent", {BUILT_IN_AGENT: "nightcrew.loop.agent:work"})
+
+
+class Observer:
+    """Whoever watches a worker's runs live. This one ignores everything."""
+
+    def streams(self, run: Run) -> bool:
+        return False
+
+    def text(self, run: Run, delta: str) -> None:
+        """A piece of a reply that is still arriving, if `streams`."""
+
+    def event(self, run: Run, event: Event) -> None:
+        """An event has been committed."""
+
+
+def toolbox(home: Home, spec: RunSpec) -> dict[str, Tool]:
+    return {tool.name: tool for feature in home.features for tool in feature.tools(home, spec)}
+
+
+class Session:
+    def __init__(self, worker: Worker, run: Run) -> None:
+        self.worker, self.home, self.run = worker, worker.home, run
+        self.journal = Journal(self.home, run, partial(worker.observer.event, run))
+        self.resumed = bool(self.journal.events)
+        self.kept: dict[Hashable, Any] = {}
+
+        # Features may change these in `prepare`.
+        self.spec = run.spec
+        self.agent: Agent | None = None  # in place of the one that the spec names
+        self.tools: dict[str, Tool] = {}
+        self.instructions: list[str] = []  # paragraphs of the system prompt: the most stable first
+        self.attachments: list[str] = []  # paragraphs that follow the first message
+
+    @property
+    def begun(self) -> bool:
+        """Whether the first message is in the journal, after which `spec.prompt` and `attachments` are not read."""
+        return any(event.kind == "user" for event in self.journal.events)
+
+    def offer(self, *tools: Tool) -> None:
+        wanted = ["*"] if self.spec.tools is None else self.spec.tools
+        self.tools |= {tool.name: tool for tool in tools if any(fnmatchcase(tool.name, name) for name in wanted)}
+
+    def keep(self, key: Hashable, make: Callable[[], T]) -> T:
+        """What a feature holds for the length of the session, made at first use."""
+        if key not in self.kept:
+            self.kept[key] = make()
+        return cast(T, self.kept[key])
+
+    def checkpoint(self) -> None:
+        """Agents call this between steps, where a worker that is stopping can hand the run over."""
+        if self.worker.draining:
+            raise Outcome("queued")

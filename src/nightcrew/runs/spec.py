@@ -1,0 +1,52 @@
+"""What a run is asked to do."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+
+from nightcrew.config.fields import Count, Duration, Strict, Usd, Zone
+
+PROMPT_LIMIT = 2_000_000
+BUILT_IN_AGENT = "nightcrew"
+
+
+def _listed(value: Any) -> Any:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+class RunSpec(Strict):
+    prompt: str = Field("", max_length=PROMPT_LIMIT)
+    output: str = Field("", description="Routes for the result.")
+    cwd: str = Field("/", description="Where the run was asked for. Relative paths on this machine start here.")
+    timezone: Zone | None = None
+    by_person: bool = Field(False, description="A person started it, and not a job, a batch or another agent.")
+
+    # The run options of the command line. None means the home's default.
+    backend: str | None = None
+    persona: str | None = None
+    model: str | None = None
+    agent: str = BUILT_IN_AGENT
+    host: str | None = None
+    label: str | None = None
+    workdir: str | None = None
+    context: list[str] = []
+    skill: list[str] = []
+    memory: str | None = None
+    tools: Annotated[list[str] | None, BeforeValidator(_listed)] = None
+    allow: list[str] = []
+    max_iterations: Count = 100
+    timeout: Duration = 3600
+    max_cost: Usd | None = None
+    check: str | None = None
+
+    notes: dict[str, Any] = Field({}, description="What a feature keeps with the run, under the feature's name.")
+
+    def local_path(self, path: str | None) -> Path:
+        return Path(self.cwd, Path(path or ".").expanduser())
+
+    def but(self, **changes: Any) -> "RunSpec":
+        return self.model_copy(update=changes)
+
+    def noting(self, feature: str, note: Any) -> "RunSpec":
+        return self.but(notes=self.notes | {feature: note})

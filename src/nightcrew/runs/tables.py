@@ -1,0 +1,68 @@
+from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, String, Table, Text, text
+
+from nightcrew.store.schema import Money, Serial, Time, metadata
+
+
+def partial_index(name: str, *columns: str, where: str) -> Index:
+    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+
+
+def run_key(*, primary_key: bool = False, nullable: bool = False) -> Column[str]:
+    """The column of a row that belongs to a run, and is pruned with it."""
+    reference = ForeignKey("runs.id", ondelete="CASCADE")
+    return Column("run_id", String, reference, primary_key=primary_key, nullable=nullable, index=not primary_key)
+
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", String, primary_key=True),  # derived from the submitter's key, so the same key is the same run
+    Column("spec", JSON, nullable=False),
+    Column("job", String),
+    Column("parent", String),
+    Column("root", String, nullable=False, index=True),  # the run whose worker drives this one; often itself
+    Column("status", String, nullable=False),
+    Column("reason", String),
+    Column("error", Text),
+    Column("output", Text),
+    Column("created_at", Time, nullable=False, index=True),
+    Column("due_at", Time),
+    Column("started_at", Time),
+    Column("finished_at", Time),
+    Column("wake_at", Time),  # the queue: when a dispatcher should take the run; null for never
+    Column("priority", Integer, nullable=False, default=0),
+    Column("background", Boolean, nullable=False),  # nobody watches, so it resumes by itself
+    Column("owner", String),
+    Column("epoch", Integer, nullable=False, default=0),  # raised by each claim; a write with an old one fails
+    Column("cancel", Boolean, nullable=False, default=False),
+    Column("elapsed", Double, nullable=False, default=0),  # seconds worked since the last message; waiting is free
+    Column("tool_calls", Integer, nullable=False, default=0),
+    Column("tool_errors", Integer, nullable=False, default=0),
+    Column("input_tokens", BigInteger, nullable=False, default=0),
+    Column("output_tokens", BigInteger, nullable=False, default=0),
+    Column("cost", Money, default=0),  # null once any call's price is unknown
+    Index("runs_by_job", "job", "created_at"),
+    Index("runs_by_status", "status", "created_at"),
+    partial_index("runs_to_wake", "wake_at", where="wake_at IS NOT NULL"),
+    partial_index("runs_by_owner", "owner", where="owner IS NOT NULL"),
+    partial_index("runs_by_parent", "parent", where="parent IS NOT NULL"),
+)
+
+events = Table(
+    "events",
+    metadata,
+    run_key(primary_key=True),
+    Column("seq", Integer, primary_key=True),
+    Column("at", Time, nullable=False),
+    Column("kind", String, nullable=False),
+    Column("data", JSON, nullable=False),
+)
+
+# Messages for a run. Each enters the journal once the turn before it has ended.
+inbox = Table(
+    "inbox",
+    metadata,
+    Column("id", Serial, primary_key=True),
+    run_key(),
+    Column("data", JSON, nullable=False),
+)

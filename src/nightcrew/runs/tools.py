@@ -1,0 +1,130 @@
+"""The Tool seam: what a model may call."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Protocol, get_type_hints
+
+from pydantic import create_model
+
+from nightcrew.config.fields import Strict, parse
+from nightcrew.errors import NightcrewError
+
+if TYPE_CHECKING:
+    from nightcrew.runs.session import Session
+
+# What a call does to the world decides whether it runs beside others, and what becomes of it after a crash.
+Effect = Literal[
+    "read",  # changes nothing: runs in parallel, and is repeated
+    "resumable",  # finds its earlier work by the call's key: runs in parallel, and is repeated
+    "database",  # writes only our database, in the transaction of its result: happens exactly once
+    "write",  # anything else: runs alone, and is never repeated
+]
+
+
+class ToolError(NightcrewError):
+    """The call did not work. The model reads the message, and the run goes on."""
+
+
+@dataclass(frozen=True)
+class Call:
+    session: Session
+    key: str  # unique within the run, and the same after a resume
+    name: str
+    args: dict[str, Any]
+
+
+class Tool(Protocol):
+    """`validate` and `run` may raise anything: an Outcome stops the run, and any other error is shown to the model."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def effect(self) -> Effect: ...
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """A JSON Schema. Its first property is the main argument, which rules match and summaries show."""
+
+    def validate(self, args: dict[str, Any]) -> None: ...
+
+    def run(self, call: Call) -> Any:
+        """The result, as text or JSON; or, unless the effect is `database`, an awaitable of it."""
+
+
+@dataclass(frozen=True)
+class FunctionTool:
+    """A tool that is described by a function's name, docstring and annotations. A parameter `call` gets the Call."""
+
+    function: Callable[..., Any]
+    effect: Effect
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+    @cached_property
+    def description(self) -> str:
+        return " ".join((self.function.__doc__ or self.name).split())
+
+    @cached_property
+    def _signature(self) -> inspect.Signature:
+        return inspect.signature(self.function)
+
+    @cached_property
+    def _model(self) -> type[Strict]:
+        hints = get_type_hints(self.function, include_extras=True)
+        fields: dict[str, Any] = {
+            name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
+            for name, parameter in self._signature.parameters.items()
+            if hints.get(name) is not Call
+        }
+        return create_model(self.name, __base__=Strict, **fields)
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        schema = self._model.model_json_schema()
+        del schema["title"], schema["additionalProperties"]
+        return schema | {"properties": {name: _brief(field) for name, field in schema["properties"].items()}}
+
+    def validate(self, args: dict[str, Any]) -> None:
+        self._arguments(args)
+
+    def run(self, call: Call) -> Any:
+        arguments = self._arguments(call.args)
+        arguments |= dict.fromkeys(self._signature.parameters.keys() - arguments.keys(), call)
+        if self.effect == "database" or inspect.iscoroutinefunction(self.function):
+            return self.function(**arguments)
+        return asyncio.to_thread(self.function, **arguments)
+
+    def _arguments(self, args: dict[str, Any]) -> dict[str, Any]:
+        # Models often send null for an argument that they mean to leave out.
+        return dict(parse(self._model, {name: value for name, value in args.items() if value is not None}))
+
+
+def _brief(field: dict[str, Any]) -> dict[str, Any]:
+    """Every request pays for a schema's bytes, so an optional argument is shown as its plain type."""
+    kept = {key: value for key, value in field.items() if key != "title" and value is not None}
+    match kept.get("anyOf"):
+        case [plain, {"type": "null"}]:
+            del kept["anyOf"]
+            return dict(plain | kept)
+    return kept
+
+
+def tool(effect: Effect) -> Callable[[Callable[..., Any]], FunctionTool]:
+    return lambda function: FunctionTool(function, effect)
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+
+
+def main_argument(tool: Tool, args: dict[str, Any]) -> str:
+    return as_text(args.get(next(iter(tool.parameters.get("properties", {})), ""), ""))

@@ -1,0 +1,1 @@
+"""Jobs, and the timer that turns their slots into runs."""

@@ -1,0 +1,128 @@
+"""One way to read and write, the same on SQLite and PostgreSQL."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Column, Connection, Executable, RowMapping, inspect, select
+from sqlalchemy.exc import DBAPIError, IntegrityError
+
+from nightcrew.errors import NotFoundError, StoreError, UsageError
+from nightcrew.store.engines import Dialect, connect
+from nightcrew.store.schema import FORMAT, metadata, version
+
+Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
+
+
+class _Transaction(threading.local):
+    connection: Connection | None = None
+    after_commit: dict[Callable[[], object], None]
+
+
+class Database:
+    """Every method raises StoreError when the disk or the server fails.
+
+    Writers take turns, so what a transaction reads stays true until it commits. Never `await` inside one.
+    """
+
+    def __init__(self, location: Path | str, define_tables: Callable[[], object]) -> None:
+        self.dialect: Dialect = connect(location)
+        self._current = _Transaction()
+        if self._format() != FORMAT:
+            define_tables()
+            self._create_or_upgrade()
+
+    @contextmanager
+    def write(self) -> Iterator[Connection]:
+        """A transaction. One that is opened inside another joins it."""
+        if self._current.connection is not None:
+            yield self._current.connection
+            return
+        with self._connection() as connection:
+            connection.exec_driver_sql(self.dialect.begin)
+            self._current.connection, self._current.after_commit = connection, {}
+            try:
+                yield connection
+                connection.exec_driver_sql("COMMIT")
+            except BaseException:
+                connection.invalidate()  # closing rolls back, whatever state the fault left it in
+                raise
+            finally:
+                self._current.connection = None
+        for action in self._current.after_commit:
+            action()
+
+    def after_commit(self, action: Callable[[], object]) -> None:
+        if self._current.connection is None:
+            action()
+        else:
+            self._current.after_commit[action] = None
+
+    def execute(self, statement: Executable, parameters: Parameters = None) -> int:
+        """Write, and return how many rows that touched."""
+        with self.write() as connection:
+            return connection.execute(statement, parameters).rowcount
+
+    def rows(self, query: Executable, parameters: Parameters = None) -> Sequence[RowMapping]:
+        with self._connection() as connection:
+            return connection.execute(query, parameters).mappings().all()
+
+    def row(self, query: Executable, parameters: Parameters = None) -> RowMapping | None:
+        return next(iter(self.rows(query, parameters)), None)
+
+    def values(self, query: Executable, parameters: Parameters = None) -> Sequence[Any]:
+        with self._connection() as connection:
+            return connection.execute(query, parameters).scalars().all()
+
+    def value(self, query: Executable, parameters: Parameters = None) -> Any:
+        return next(iter(self.values(query, parameters)), None)
+
+    def complete(self, column: Column[Any], prefix: str, kind: str) -> str:
+        """The one id that starts with `prefix`."""
+        query = select(column).where(column >= prefix, column < prefix + "zz").distinct().limit(2)
+        found = self.values(query) if prefix.isascii() and prefix.replace("_", "").isalnum() else []
+        if not found:
+            raise NotFoundError(f"No {kind} has an id that starts with '{prefix}'.")
+        if len(found) > 1:
+            raise UsageError(f"More than one {kind} has an id that starts with '{prefix}'. Type more of it.")
+        return str(found[0])
+
+    def check(self) -> str:
+        """Look for damage, and say what kind of database this is."""
+        with self._connection() as connection:
+            if (verdict := connection.exec_driver_sql(self.dialect.check).scalar()) != "ok":
+                raise StoreError(f"The database is damaged: {verdict}. Restore a backup.")
+            release = ".".join(map(str, connection.dialect.server_version_info or ()))
+            return f"{connection.dialect.name} {release}, format {FORMAT}"
+
+    @contextmanager
+    def _connection(self) -> Iterator[Connection]:
+        if self._current.connection is not None:
+            yield self._current.connection
+            return
+        try:
+            with self.dialect.engine.connect() as connection:
+                yield connection
+        except IntegrityError:
+            raise
+        except DBAPIError as error:
+            raise StoreError(self.dialect.explain(error.orig)) from error
+
+    def _format(self) -> str | None:
+        with self._connection() as connection:
+            return connection.scalar(select(version)) if inspect(connection).has_table(version.name) else None
+
+    def _create_or_upgrade(self) -> None:
+        with self.write() as connection:
+            found = self._format()  # again: another command may have been first
+            if found is None:
+                metadata.create_all(connection)
+                connection.execute(version.insert().values(version_num=FORMAT))
+            elif found > FORMAT:
+                raise StoreError(f"A newer nightcrew wrote this database (format {found}). Upgrade nightcrew.")
+            elif found < FORMAT:
+                from nightcrew.store.migrations import upgrade
+
+                upgrade(connection)

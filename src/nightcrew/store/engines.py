@@ -1,0 +1,66 @@
+"""What differs from one database to another."""
+
+import fcntl
+import sqlite3
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import URL, Engine, create_engine
+
+from nightcrew.errors import UsageError
+
+BUSY_SECONDS = 60
+_LOCAL_FILE_SYSTEMS = {"apfs", "btrfs", "ext3", "ext4", "f2fs", "hfs", "overlay", "tmpfs", "xfs", "zfs"}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    engine: Engine
+    begin: str  # opens a transaction, and waits until it is the only writer
+    check: str  # a query that gives "ok", or names the damage
+    explain: Callable[[BaseException | None], str]
+
+
+def connect(location: Path | str) -> Dialect:
+    if isinstance(location, str):
+        raise UsageError("config.yaml: database_url: Only SQLite is supported. Remove the key.")
+    return _sqlite(location)
+
+
+def _sqlite(path: Path) -> Dialect:
+    mode = "WAL" if _wal_is_safe(path) else "PERSIST"
+
+    def open_connection() -> sqlite3.Connection:
+        connection = sqlite3.connect(path, timeout=BUSY_SECONDS, check_same_thread=False)
+        # SQLite does not wait for its own locks while it changes the journal mode.
+        with path.with_suffix(".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            connection.execute(f"PRAGMA journal_mode={mode}")
+        connection.executescript("PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON; PRAGMA journal_size_limit=4194304")
+        return connection
+
+    def explain(error: BaseException | None) -> str:
+        match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+            case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
+                mend = "The file is damaged, and was left as it is. Restore a backup, or try sqlite3's `.recover`."
+            case sqlite3.SQLITE_BUSY:
+                mend = f"Another process has held it for {BUSY_SECONDS} seconds. End that process."
+            case _:
+                mend = "Check that the disk has free space and is writable. Nothing that was saved is lost."
+        return f"Cannot use the database {path}: {error}. {mend}"
+
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, creator=open_connection, isolation_level="AUTOCOMMIT", max_overflow=-1)
+    return Dialect(engine, "BEGIN IMMEDIATE", "PRAGMA quick_check(1)", explain)
+
+
+def _wal_is_safe(path: Path) -> bool:
+    """Older SQLite can corrupt a WAL database that has several writers, and WAL fails on network file systems."""
+    found = sqlite3.sqlite_version_info
+    if not (found >= (3, 51, 3) or (3, 50, 7) <= found < (3, 51) or (3, 44, 6) <= found < (3, 45)):
+        return False
+    import psutil
+
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(mount.mountpoint)]
+    return bool(mounts) and max(mounts, key=lambda mount: len(mount.mountpoint)).fstype in _LOCAL_FILE_SYSTEMS

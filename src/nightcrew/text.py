@@ -1,0 +1,66 @@
+"""Text on its way in from files, and on its way out to people and models."""
+
+import os
+import re
+from pathlib import Path
+
+from nightcrew.errors import UsageError
+
+FILE_LIMIT = 2_000_000
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def decode(data: bytes, source: object) -> str:
+    """The text of a file as editors and spreadsheets save it, with plain line ends."""
+    from charset_normalizer import from_bytes
+
+    matches = from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=10)
+    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)  # valid Unicode is no accident
+    if match is None or "\0" in (text := str(match)):
+        raise UsageError(f"{source} is not a text file. Save it as UTF-8.")
+    return re.sub(r"\r\n?", "\n", text)
+
+
+def read_text(path: Path, limit: int = FILE_LIMIT) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > limit:
+        raise UsageError(f"{path} is larger than the limit of {limit:,} bytes. Split it, or name a smaller file.")
+    return decode(data, path)
+
+
+def replace_file(path: Path, text: str) -> None:
+    """Write so that a reader, or a crash, sees the old text or the new and never a part."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        draft.touch(path.stat().st_mode if path.exists() else 0o600)
+        with draft.open("w", encoding="utf-8") as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def clip(text: str, limit: int) -> str:
+    """The head and the tail of a text that is too long, with a mark between them."""
+    if len(text) <= limit:
+        return text
+    half = max(limit // 2, 1)
+    return f"{text[:half]}\n[… {len(text) - 2 * half:,} characters left out …]\n{text[-half:]}"
+
+
+def visible(text: str) -> str:
+    """Control characters as escapes, so that outside text cannot steer a terminal or hide a part of itself."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str, width: int = 100) -> str:
+    line = visible(" ".join(text.split()))
+    return line if len(line) <= width else line[: width - 1] + "…"
