@@ -30,7 +30,7 @@ class Bell:
     def ring(self) -> None:
         self.ring_here()
         if not self._answering:
-            with suppress(OSError), open(os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
+            with suppress(OSError), os.fdopen(os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
                 pipe.write(b"!")
 
     def ring_here(self) -> None:

@@ -77,7 +77,10 @@ def root(
     debug: Annotated[bool, typer.Option("--debug", help="Show a traceback with an error.")] = False,
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
-    """AI agents that work while nobody watches. What you schedule happens once, survives a crash, stays in budget, and tells you the truth."""
+    """AI agents that work while nobody watches.
+
+    What you schedule happens once, survives a crash, stays in budget, and tells you the truth.
+    """
     if home:
         os.environ["NIGHTCREW_HOME"] = str(home.expanduser().absolute())
     if version:

@@ -120,10 +120,11 @@ def parse(model: type[M], data: object, variables: Mapping[str, str] | None = No
     path = fault["loc"]
     match fault["type"]:
         case "extra_forbidden":
+            holder: type[BaseModel] = model
             for step in path[:-1]:
-                if field := model.model_fields.get(str(step)):
-                    model = next(_models_in(field.annotation), model)  # type: ignore[arg-type]
-            problem = f"Unknown key. {suggest(str(path[-1]), model.model_fields)}"
+                if field := holder.model_fields.get(str(step)):
+                    holder = next(_models_in(field.annotation), holder)
+            problem = f"Unknown key. {suggest(str(path[-1]), holder.model_fields)}"
         case "literal_error":
             choices = re.findall(r"'(.*?)'", fault["ctx"]["expected"])
             problem = f"Unknown value '{fault['input']}'. {suggest(str(fault['input']), choices)}"

@@ -1,4 +1,4 @@
-"""Emptying the outbox. A part is marked before it is sent, so a crash can leave it in doubt but never sends it twice."""
+"""Emptying the outbox. A part is marked before it is sent, so a crash may leave it in doubt, but never doubled."""
 
 import asyncio
 import logging
@@ -142,7 +142,8 @@ class Courier:
             rest = outbox.update().where(outbox.c.id == row["id"], outbox.c.status == "pending")
             home.db.execute(rest.values(status="failed", next_at=None, error="An earlier part failed."))
             if row["kind"] != "undelivered" and row["run_id"]:
-                text = f"A message could not be delivered to {row['target']}: {error}\nMend the cause, then run `nightcrew deliveries retry {row['id']}`."
+                text = f"A message could not be delivered to {row['target']}: {error}\n"
+                text += f"Mend the cause, then run `nightcrew deliveries retry {row['id']}`."
                 notice = Message(
                     f"{row['id']} undelivered", "Delivery failed", text, time.time(), {"run_id": row["run_id"]}
                 )

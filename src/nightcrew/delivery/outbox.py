@@ -56,7 +56,7 @@ def post(
             ids.append(id_for(f"{message.id} {route}"))
             if home.db.row(_EXISTS, {"id": ids[-1]}):
                 continue
-            row = {"id": ids[-1], "run_id": run_id, "kind": kind, "target": str(route), "created_at": time.time()}
+            row: dict[str, Any] = {"id": ids[-1], "run_id": run_id, "kind": kind, "target": str(route)}
             if suppressed:
                 row |= {"status": "suppressed"}
             elif route.kind == "log":  # the run's own record is the log
@@ -65,7 +65,7 @@ def post(
             else:
                 row |= {"status": "pending", "message": content, "next_at": time.time()}
                 home.db.after_commit(home.bell.ring)
-            home.db.execute(_INSERT, row)
+            home.db.execute(_INSERT, row | {"created_at": time.time()})
     return ids
 
 
@@ -95,8 +95,10 @@ def _summary(home: Home, parts: Sequence[RowMapping]) -> dict[str, Any]:
 
 
 def retry(home: Home, prefix: str | None = None) -> list[str]:
-    """Queue again the unsent parts of one delivery or run, or of all. What may have arrived is repeated only by name."""
-    which = [outbox.c.status.in_(("pending", "failed", "unconfirmed") if prefix else ("pending", "failed"))]
+    """Queue again the unsent parts of one delivery or run, or of all. What may have arrived goes only by name."""
+    which: list[ColumnElement[bool]] = [
+        outbox.c.status.in_(("pending", "failed", "unconfirmed") if prefix else ("pending", "failed"))
+    ]
     if prefix:
         of_run = home.db.value(select(outbox.c.id).where(outbox.c.run_id.startswith(prefix, autoescape=True)).limit(1))
         column = outbox.c.run_id if of_run else outbox.c.id

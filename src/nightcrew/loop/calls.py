@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import logging
 from itertools import takewhile
+from typing import Any
 
 from nightcrew.backends.base import backend_of
 from nightcrew.config.environment import MASK
@@ -96,6 +97,6 @@ async def _execute(call: Call) -> None:
     journal.commit()
 
 
-def _add_result(call: Call, result: object, **marks: bool) -> None:
+def _add_result(call: Call, result: object, **marks: Any) -> None:
     text = clip(call.session.home.env.mask(as_text(result)), RESULT_LIMIT) or "(no output)"
     call.session.journal.add("result", key=call.key, name=call.name, text=text, **marks)

@@ -146,7 +146,7 @@ class Memory:
 
 
 def _merge(base: str, edited: str, latest: str) -> str:
-    """Apply a person's edit of an older copy to the latest text: drop the lines they dropped, append those they added."""
+    """Apply a person's edit of an older copy to the latest text: drop what they dropped, append what they added."""
     if base == latest:
         return edited
     old, new, merged = base.splitlines(), edited.splitlines(), latest.splitlines()

@@ -33,6 +33,7 @@ _FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
     (exceptions.ModelUnavailableError, "unreachable"),
     (exceptions.ModelRequestRejectedError, "refused"),
     (exceptions.UserError, "refused"),
+    (Exception, "flaky"),
 )
 # How llama.cpp, LM Studio and Ollama put it, which pydantic-ai does not recognise.
 _TOO_LONG = re.compile(r"(?i)context[ _](size|length|window)|prompt is too long")
@@ -105,7 +106,7 @@ class HostedClient:
         return to_nano(known.total_price)
 
     def _explain(self, error: Exception) -> ModelError:
-        fault = next((fault for kind, fault in _FAULTS if isinstance(error, kind)), cast(Fault, "flaky"))
+        fault = next(fault for kind, fault in _FAULTS if isinstance(error, kind))
         said = str(error)
         if isinstance(error, exceptions.ModelHTTPError):
             body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body

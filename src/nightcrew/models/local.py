@@ -10,7 +10,7 @@ import re
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ class LocalClient:
 
     async def ask(self, request: Request, on_text: OnText = None) -> Reply:
         loop, abandoned = asyncio.get_running_loop(), threading.Event()
-        show = partial(loop.call_soon_threadsafe, on_text) if on_text else None
+        show = (lambda delta: loop.call_soon_threadsafe(on_text, delta)) if on_text else None
         try:
             return await loop.run_in_executor(_one_at_a_time, self._generate, request, show, abandoned)
         except ModelError:
@@ -96,7 +96,8 @@ def _load(name: str) -> Any:
     os.environ.setdefault("RUST_LOG", "error")
     from mistralrs import Runner, Which
 
-    return Runner(Which.Plain(model_id=download(name)), in_situ_quant="Q8_0")  # unquantised, it is ten times slower
+    which: Any = Which.Plain(model_id=download(name))
+    return Runner(which, in_situ_quant="Q8_0")  # unquantised, it is ten times slower
 
 
 def _chat(request: Request) -> Iterator[dict[str, str]]:

@@ -125,7 +125,7 @@ def _rule(text: str, zone: ZoneInfo, anchor: float) -> Schedule:
         end = parse_time(f"{until}T235959" if until.isdigit() else until, zone) if until else float("inf")
         start, step = _rule_start(parts, _on_the_wall(anchor, zone))
         rule = ";".join(f"{name}={value}" for name, value in parts.items())
-        # dateutil searches up to the year 9999. The calendar repeats every 400 years, so this search is the same, but short.
+        # dateutil searches up to the year 9999. The calendar repeats every 400 years, so start near that.
         fires = next(iter(rrulestr(rule, dtstart=start.replace(year=start.year + 7600))), None)
     except (ValueError, KeyError, TypeError) as error:
         raise UsageError(

@@ -82,7 +82,7 @@ def add(home: Home, **options: Any) -> Job:
                 f"{spec.name}-{n}" for n in range(2, 10**6) if not _where(home, jobs.c.name == f"{spec.name}-{n}")
             )
             raise ConflictError(
-                f"A job named '{spec.name}' exists. Change it with `nightcrew cron edit {spec.name}`, or name this one '{free}'."
+                f"A job named '{spec.name}' exists. Change it with `nightcrew cron edit`, or name this one '{free}'."
             )
         row = {"id": os.urandom(6).hex(), "status": "active", "anchor": now, "next_at": next_at}
         home.db.execute(jobs.insert(), row | _stored(home, spec))

@@ -3,6 +3,7 @@
 import logging
 import time
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import bindparam, func, select
 
@@ -56,7 +57,8 @@ def _fire(home: Home, job: Job, due: float, now: float) -> None:
         home.db.execute(advance.values(status="paused", next_at=None))
         return
     home.db.execute(advance.values(status="active" if next_at else "done", next_at=next_at))
-    key, columns = f"job {job.id} {due}", {"job": job.name, "due_at": due}
+    key = f"job {job.id} {due}"
+    columns: dict[str, Any] = {"job": job.name, "due_at": due}
     if home.db.row(select(runs.c.id).where(runs.c.job == job.name, runs.c.status.in_(OPEN)).limit(1)):
         lifecycle.record(
             home, job.run_spec, key, Outcome("skipped", "overlap", "The run before had not ended."), **columns

@@ -45,7 +45,7 @@ class Channel(Protocol):
         """The message as JSON parts that the service will take, in order. They are stored, so they hold no secret."""
 
     async def send(self, part: Part, *, again: bool) -> str | None:
-        """Return the service's id for it, if it has one. Raises RetryError or UnconfirmedError; any other error is final."""
+        """Return the service's id for it, if any. Raises RetryError or UnconfirmedError; other errors are final."""
 
 
 CHANNELS = Registry[type[Channel]](

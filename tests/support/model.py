@@ -1,0 +1,153 @@
+"""A scripted model behind OpenAI's chat-completions API. It refuses what the real service refuses."""
+
+import itertools
+import json
+import threading
+from dataclasses import dataclass, field
+
+from tests.support.http import Response, Server
+
+KEY = "sk-test-0123456789abcdef"
+
+
+@dataclass
+class Say:
+    text: str = ""
+    calls: list = field(default_factory=list)
+    finish: str | None = None
+    delay: float = 0
+    usage: dict | None = None
+
+
+def call(tool, /, **args):
+    """A reply that makes one call. Put several in a list for one reply with them all."""
+    return Say(calls=[(tool, json.dumps(args))])
+
+
+def error(status, message="Something went wrong.", code=None, **headers):
+    body = {"error": {"message": message, "type": "invalid_request_error", "code": code}}
+    return Response(status, body, {name.replace("_", "-"): value for name, value in headers.items()})
+
+
+class Asked(dict):
+    """A request's body."""
+
+    size = 0
+
+    def of(self, *roles):
+        return [text_of(message) for message in self["messages"] if message["role"] in roles]
+
+    @property
+    def system(self):
+        return "\n".join(self.of("system", "developer"))
+
+    @property
+    def prompt(self):
+        return self.of("user")[0]
+
+    @property
+    def results(self):
+        return self.of("tool")
+
+    @property
+    def turn(self):
+        return len(self.of("assistant"))
+
+    @property
+    def tools(self):
+        return [tool["function"]["name"] for tool in self.get("tools", [])]
+
+
+def text_of(message):
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
+
+
+class ScriptedModel(Server):
+    """A step is a text, a Say, a list of calls, an HTTP Response, or a function from the request to one of these."""
+
+    def __init__(self):
+        super().__init__()
+        self.requests = []
+        self.window = None  # in tokens of four bytes
+        self._ids = itertools.count()
+        self._lock = threading.Lock()
+        self.says("Done.")
+
+    def says(self, *steps):
+        """One step for each request, in the order in which they come. The last repeats."""
+        remaining = itertools.chain(steps, itertools.repeat(steps[-1]))
+        self._next = lambda asked: next(remaining)
+
+    def follows(self, *steps):
+        """The step for how far each conversation has got, so many runs, and repeated requests, can share a script."""
+        self._next = lambda asked: steps[min(asked.turn, len(steps) - 1)]
+
+    @property
+    def last(self):
+        return self.requests[-1]
+
+    def handle(self, request):
+        if request.method != "POST" or not request.path.endswith("/chat/completions"):
+            return error(404, "Unknown URL.")
+        if request.headers.get("authorization") != f"Bearer {KEY}":
+            return error(401, "Incorrect API key provided.", "invalid_api_key")
+        asked = Asked(request.json)
+        asked.size = len(request.raw)
+        with self._lock:
+            self.requests.append(asked)
+            step = self._refusal(asked) or self._next(asked)
+        step = step(asked) if callable(step) else step
+        if isinstance(step, Response):
+            return step
+        if isinstance(step, list):
+            step = Say(calls=[one for each in step for one in each.calls])
+        step = Say(step) if isinstance(step, str) else step
+        self.stopped.wait(step.delay)
+        return self._reply(asked, step)
+
+    def _refusal(self, asked):
+        unanswered = set()
+        for message in asked["messages"]:
+            if message["role"] == "tool":
+                if message["tool_call_id"] not in unanswered:
+                    return error(400, "A message with role 'tool' must answer a preceding 'tool_calls'.")
+                unanswered.remove(message["tool_call_id"])
+            elif unanswered:
+                break
+            else:
+                unanswered = {each["id"] for each in message.get("tool_calls") or []}
+        if unanswered:
+            return error(400, "An assistant message with 'tool_calls' must be followed by a tool message for each.")
+        if self.window and asked.size / 4 > self.window:
+            return error(
+                400, f"This model's maximum context length is {self.window} tokens.", "context_length_exceeded"
+            )
+        return None
+
+    def _reply(self, asked, step):
+        calls = [
+            {
+                "index": index,
+                "id": f"call_{next(self._ids)}",
+                "type": "function",
+                "function": {"name": name, "arguments": args},
+            }
+            for index, (name, args) in enumerate(step.calls)
+        ]
+        finish = step.finish or ("tool_calls" if calls else "stop")
+        usage = {"prompt_tokens": asked.size // 4, "completion_tokens": 20} | (step.usage or {})
+        usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+        head = {"id": "chatcmpl-1", "created": 1700000000, "model": asked["model"]}
+        if not asked.get("stream"):
+            message = {"role": "assistant", "content": step.text or None, **({"tool_calls": calls} if calls else {})}
+            choices = [{"index": 0, "message": message, "finish_reason": finish}]
+            return Response(body=head | {"object": "chat.completion", "choices": choices, "usage": usage})
+        deltas = [{"role": "assistant"}, *({"content": step.text[at : at + 8]} for at in range(0, len(step.text), 8))]
+        deltas += [{"tool_calls": [each]} for each in calls]
+        chunks = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+        chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}, {"choices": [], "usage": usage}]
+        lines = [json.dumps(head | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks] + ["[DONE]"]
+        return Response(
+            body="".join(f"data: {line}\n\n" for line in lines), headers={"Content-Type": "text/event-stream"}
+        )
