@@ -7,13 +7,23 @@ from nightcrew.home import Home
 
 # In the order in which they admit a spec and prepare a session. They are imported when a run first needs them.
 FEATURES = (
+    "nightcrew.policy.feature:Personas",
     "nightcrew.models.catalog:Models",
     "nightcrew.backends.feature:Backends",
-    "nightcrew.schedule.timer:Scheduling",
+    "nightcrew.schedule.feature:Scheduling",
+    "nightcrew.batch.feature:Batches",
     "nightcrew.loop.tools:Work",
+    "nightcrew.skills.feature:Skills",
     "nightcrew.memory.tools:Remembering",
+    "nightcrew.subagents.feature:Subagents",
+    "nightcrew.remote.feature:Remote",
+    "nightcrew.bus.feature:Bus",
+    "nightcrew.mcp.feature:McpServers",
     "nightcrew.runs.plugins:Plugins",
+    "nightcrew.policy.feature:Policy",
+    "nightcrew.budget.feature:Budgets",
     "nightcrew.delivery.feature:Delivery",
+    "nightcrew.upkeep.feature:Upkeep",
 )
 
 

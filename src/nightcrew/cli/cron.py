@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from nightcrew.app import open_home
+from nightcrew.cli import transfer
 from nightcrew.cli.common import (
     Json,
     Limit,
@@ -29,6 +30,7 @@ from nightcrew.schedule.jobs import Job
 from nightcrew.units import format_time, iso, parse_time, parse_zone
 
 app = typer.Typer()
+app.add_typer(transfer.app)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A job's name or id.")]
 JOB_OPTIONS = {
     "name": text("NAME", "What the job is called."),

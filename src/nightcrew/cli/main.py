@@ -21,16 +21,33 @@ SECTIONS = {
         "init": ("setup:init", "Write a config.yaml and a .env to start from."),
         "doctor": ("setup:doctor", "Check the set-up, and say how to mend what is wrong."),
         "run": ("run:run", "Run a prompt now."),
+        "chat": ("chat:chat", "Talk with the agent."),
+        "report": ("report:report", "The morning page: what ran, what failed, what waits, what it cost."),
     },
     "Work": {
         "cron": ("cron:app", "Schedule prompts."),
         "runs": ("runs:app", "See, follow, cancel and continue runs."),
+        "batch": ("batch:app", "Run one prompt over many items."),
         "daemon": ("daemon:app", "The process that fires jobs and sends their results."),
+    },
+    "Control": {
+        "personas": ("personas:app", "Whose prompt, rights and budget a run has."),
+        "approvals": ("approvals:app", "Calls and questions that wait for you."),
+        "budget": ("budget:app", "Spending caps, and what was spent."),
+        "audit": ("audit:app", "Every tool call and every decision."),
+    },
+    "Other machines and agents": {
+        "remote": ("remote:app", "Hand a task to an agent on another machine."),
+        "bus": ("bus:app", "Messages between agents."),
+        "mcp": ("mcp:mcp", "Serve the cron, memory, remote and bus tools to another agent, on stdio."),
     },
     "Data": {
         "memory": ("memory:app", "What agents remember, and its history."),
         "deliveries": ("deliveries:app", "What was sent, and what was not."),
         "channels": ("deliveries:channels", "Try the channels in config.yaml."),
+        "backends": ("backends:app", "Where commands can run, and what each place lacks."),
+        "backup": ("backup:backup", "Save the home to one file."),
+        "restore": ("backup:restore", "Fill a home from a backup."),
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}

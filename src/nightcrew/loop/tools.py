@@ -111,13 +111,13 @@ class Work(Feature):
         return shell_exec, shell_status, read_file, write_file, edit_file, web_fetch, report_failure
 
     def admit(self, home: Home, spec: RunSpec) -> RunSpec:
-        if not spec.prompt.strip():
+        if not spec.prompt.strip() and not spec.script:
             raise UsageError("The prompt is empty. Say what the agent should do.")
         if spec.agent not in AGENTS.built_in and spec.agent not in AGENTS.names():
             raise unknown("agent", spec.agent, AGENTS.names())
         for name in spec.context:
             read_text(spec.local_path(name))
-        if spec.tools:
+        if spec.tools and not spec.creator and not spec.host:
             known = [*toolbox(home, spec), *(f"{server}_" for server in home.config.mcp_servers)]
             for name in spec.tools:
                 if (

@@ -28,7 +28,7 @@ _clients: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, str | Non
 
 class Models(Feature):
     def admit(self, home: Home, spec: RunSpec) -> RunSpec:
-        for name in chain(home, spec.model):
+        for name in [] if spec.host else chain(home, spec.model):
             settings(home, name)
         return spec
 
@@ -103,5 +103,5 @@ def client(home: Home, name: str) -> Client:
 
 def require_a_model(home: Home, spec: RunSpec) -> None:
     """Raises UsageError at once for a run that is sure to find no model to ask."""
-    if not home.config.fallback_models and not spec.host:
+    if not home.config.fallback_models and not spec.host and not spec.script:
         require_usable(home, spec.model or default_name(home))

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import bindparam, func, select
@@ -103,7 +104,7 @@ class Journal:
             raise
         self._saved, self._totals = len(self.events), totals
         for event in staged:
-            self._on_commit(event)
+            self._home.db.after_commit(partial(self._on_commit, event))
 
     def _write(self, staged: list[Event], totals: dict[str, Any]) -> None:
         db, run = self._home.db, self._run

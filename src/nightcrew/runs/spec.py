@@ -22,6 +22,10 @@ class RunSpec(Strict):
     timezone: Zone | None = None
     by_person: bool = Field(False, description="A person started it, and not a job, a batch or another agent.")
 
+    creator: str | None = Field(None, description="The run whose agent asked for this one.")
+    script: str | None = Field(None, description="The user's own command, in place of a prompt and a model.")
+    quiet: bool = Field(False, description="The model may answer [SILENT], and nothing is then delivered.")
+
     # The run options of the command line. None means the home's default.
     backend: str | None = None
     persona: str | None = None

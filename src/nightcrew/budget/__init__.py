@@ -1,0 +1,1 @@
+"""Spending caps and the ledger."""

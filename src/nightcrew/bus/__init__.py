@@ -1,0 +1,1 @@
+"""Mailboxes between agents."""

@@ -1,0 +1,5 @@
+"""`cron import` and `cron export`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""Personas, the decision on each tool call, approvals and the audit trail."""

@@ -1,0 +1,9 @@
+from nightcrew.runs.feature import Feature
+
+
+class Personas(Feature):
+    pass
+
+
+class Policy(Feature):
+    pass

@@ -1,0 +1,1 @@
+"""Handing a whole task to an agent on another machine."""

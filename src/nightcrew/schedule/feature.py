@@ -1,0 +1,3 @@
+from nightcrew.schedule.timer import Scheduling
+
+__all__ = ["Scheduling"]

@@ -1,0 +1,1 @@
+"""Instructions in the SKILL.md format."""

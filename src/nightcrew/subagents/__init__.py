@@ -1,0 +1,1 @@
+"""Runs that a run starts and waits for."""

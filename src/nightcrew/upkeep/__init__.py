@@ -1,0 +1,1 @@
+"""Living with a home: the morning report, retention, backups."""
