@@ -80,7 +80,7 @@ class Session:
 
     def delegated(self, prompt: str) -> RunSpec:
         """A spec for work that this run's agent creates. It has this run's rights and limits, and none of its task."""
-        task = {"output": "", "context": [], "skill": [], "check": None, "script": None, "quiet": False}
+        task: dict[str, Any] = {"output": "", "context": [], "skill": [], "check": None, "script": None, "quiet": False}
         rights = {name: note for name, note in self.spec.notes.items() if name == "persona"}
         return self.spec.but(prompt=prompt, creator=self.run.id, by_person=False, notes=rights, **task)
 

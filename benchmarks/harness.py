@@ -1,0 +1,39 @@
+"""What the benchmarks share: a scratch home on a scripted model, and the table of figures."""
+
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+from nightcrew.cli.common import print_table
+from tests.support.crew import Crew
+from tests.support.model import ScriptedModel
+
+QUICK = "--quick" in sys.argv  # small sizes, to see that a benchmark works; its figures mean little
+
+
+@contextmanager
+def scratch():
+    """A Crew and its model, as the tests have them. The model runs in this process, so measure `crew.spawn`."""
+    with tempfile.TemporaryDirectory(prefix="nightcrew-bench-") as folder, ScriptedModel() as model:
+        crew = Crew(Path(folder), model.url)
+        try:
+            yield crew, model
+        finally:
+            crew.close()
+
+
+def seconds(start_process):
+    """How long a process takes from its start to a clean exit."""
+    began = time.perf_counter()
+    process = start_process()
+    _, errors = process.communicate()
+    assert process.returncode == 0, errors
+    return time.perf_counter() - began
+
+
+def report(*rows):
+    """Each row is (what, the figure in words, the reach in words, whether it is met)."""
+    table = [(*words, "met" if met else "MISSED") for *words, met in rows]
+    print_table(("figure", "measured", "reach", "verdict"), table)
