@@ -55,6 +55,8 @@ class Sshd:
             PasswordAuthentication no
             KbdInteractiveAuthentication no
             PermitUserRC no
+            # A login starts in the account's real home, whatever HOME says.
+            ForceCommand cd && eval "$SSH_ORIGINAL_COMMAND"
             SetEnv {" ".join(f'"{name}={value}"' for name, value in variables.items())}
         """)
 
