@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -14,6 +15,7 @@ from typer.core import TyperGroup
 
 from nightcrew.errors import NightcrewError, UsageError, unknown
 
+START_SECONDS = 3.0
 # name: (a function or a Typer under nightcrew.cli, what it is for)
 SECTIONS = {
     "Start": {
@@ -136,9 +138,18 @@ def _in_words(error: Exception) -> NightcrewError:
     return NightcrewError(f"A fault in nightcrew: {error!r}. Run it again with --debug for the traceback.")
 
 
+def _collect_garbage_from_now_on() -> None:
+    gc.freeze()
+    gc.set_threshold(10_000)
+    gc.enable()
+
+
 def main() -> NoReturn:
     # Imports make a million objects that all stay. Looking for garbage among them takes 40% of a start.
-    gc.set_threshold(200_000)
+    gc.disable()
+    later = threading.Timer(START_SECONDS, _collect_garbage_from_now_on)
+    later.daemon = True
+    later.start()
     code = invoke(sys.argv[1:])
     with suppress(OSError):
         sys.stdout.flush()

@@ -1,10 +1,27 @@
-from sqlalchemy import JSON, BigInteger, Boolean, Column, Double, ForeignKey, Index, Integer, String, Table, Text, text
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    ForeignKey,
+    Index,
+    Integer,
+    String,
+    Table,
+    Text,
+    event,
+    text,
+)
 
 from nightcrew.store.schema import Money, Serial, Time, metadata
 
 
 def partial_index(name: str, *columns: str, where: str) -> Index:
-    return Index(name, *columns, sqlite_where=text(where), postgresql_where=text(where))
+    index = Index(name, *columns, sqlite_where=text(where))
+    # Naming the option up front would import the PostgreSQL dialect in every command.
+    event.listen(index, "before_create", lambda *_, **__: index.dialect_kwargs.update(postgresql_where=text(where)))
+    return index
 
 
 def run_key(*, primary_key: bool = False, nullable: bool = False) -> Column[str]:

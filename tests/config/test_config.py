@@ -1,0 +1,106 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nightcrew.config.environment import MASK
+from nightcrew.text import decode
+from nightcrew.units import format_duration, parse_duration
+from tests.support.model import KEY, call
+
+
+@pytest.mark.parametrize(
+    ("text", "told"),
+    [
+        ("timezone: UTC\nmodle: x", "config.yaml:2: modle: Unknown key. Did you mean 'model'?"),
+        ("models:\n  a:\n    name: b\n    base_ur: c", ":4: models.a.base_ur: Unknown key. Did you mean 'base_url'?"),
+        ("models: {a: {name: b, provider: antropic}}", "Did you mean 'anthropic'?"),
+        ("timezone: Berlin", "Did you mean 'Europe/Berlin'?"),
+        ("retention: soon", "retention: 'soon' is not a duration"),
+        ("budget: {daily_usd: true}", "budget.daily_usd"),
+        ("daemon: 5", "must be a mapping"),
+        ("- a list", "must be a mapping"),
+        ("a:\n\tb: 1", "config.yaml:2: This is not valid YAML"),
+        ("model: a\nmodel: b", "duplicate key"),
+        ("model: wrok\nmodels: {work: {name: b}}", "Did you mean 'work'?"),
+        ("model: opnai:gpt", "Did you mean 'openai'?"),
+        ("model: anthropic:claude", "ANTHROPIC_API_KEY"),
+    ],
+)
+def test_wrong_config_exits_2_with_the_place_and_the_nearest_right_value(crew, text, told):
+    (crew.path / "config.yaml").write_text(text)
+    ran = crew("run", "Go", "--json")
+    assert (ran.code, list(ran.json)) == (2, ["error"])
+    assert told in ran.err
+    assert len(ran.err.splitlines()) == 1
+
+
+def test_an_unset_variable_is_an_error_only_where_it_is_used(crew):
+    crew.configure(models=crew.config["models"] | {"other": crew.model | {"api_key": "${NOT_SET}"}})
+    assert crew("run", "Go").code == 0
+    ran = crew("run", "Go", "--model", "other")
+    assert ran.code == 2
+    assert "${NOT_SET}" in ran.err
+
+
+def test_a_number_may_come_from_a_variable_and_an_empty_key_is_left_out(crew, monkeypatch):
+    monkeypatch.setenv("AT_ONCE", "7")
+    (crew.path / "config.yaml").write_text("channels:\ndaemon:\n  concurrency: ${AT_ONCE}\n")
+    assert crew.home.config.daemon.concurrency == 7
+
+
+def test_the_form_of_every_section_in_the_manual_loads(crew):
+    (crew.path / "config.yaml").write_text(
+        "execution:\n  docker: {image: a, environment: [A=1], memory_limit: 2g, cpu_limit: 2, network: none}\n"
+        "channels:\n  telegram: {token: '${T}', chat_id: -100123, allowed_users: [1, 2]}\n"
+        "remote: {hosts: {gpu: {ssh_host: g, agent: hermes, toolsets: [a]}}}\nmcp_servers: {a: {command: b}}\n"
+    )
+    config = crew.home.config
+    assert (config.execution.docker.environment, config.channels["telegram"].chat_id) == ({"A": "1"}, "-100123")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_files_as_windows_saves_them(crew, encoding):
+    for name in ("config.yaml", ".env"):
+        (crew.path / name).write_text((crew.path / name).read_text(), encoding=encoding, newline="\r\n")
+    assert crew("run", "Go").code == 0
+
+
+def test_a_broken_edit_leaves_a_long_lived_process_its_settings(crew):
+    assert crew.home.config.model == "work"
+    (crew.path / "config.yaml").write_text("model: [")
+    assert crew.home.config.model == "work"
+    crew.configure(model="ollama:x")
+    assert crew.home.config.model == "ollama:x"
+
+
+def test_secrets_reach_no_command_journal_or_file(crew, model, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-ant-from-the-environment")
+    (crew.work / "copy").write_text(f"key={KEY}\n")
+    leak = call("write_file", path="copy", content=f"key={MASK}")
+    model.says(
+        call("shell_exec", command="env | grep -c -e WORK_KEY -e sk-ant"), call("read_file", path="copy"), leak, "Ok"
+    )
+    crew("run", f"My key is {KEY}")
+    counted, read, refused = model.last.results
+    assert counted.startswith("0\n")
+    assert read == f"key={MASK}\n"
+    assert refused.startswith("Nothing was run")
+    assert (crew.work / "copy").read_text() == f"key={KEY}\n"
+    assert KEY.encode() not in b"".join(path.read_bytes() for path in crew.path.glob("nightcrew.db*"))
+
+
+def test_pass_env_hands_a_secret_to_commands_and_it_is_still_masked(crew, model):
+    crew.configure(execution={"pass_env": ["WORK_KEY"]})
+    model.says(call("shell_exec", command="echo $WORK_KEY"), "Done.")
+    crew("run", "Go")
+    assert model.last.results == [MASK]
+
+
+@given(st.integers(0, 10**8))
+def test_a_duration_reads_back(seconds):
+    assert parse_duration(format_duration(seconds)) == seconds
+
+
+@given(st.text("aé€→日😀 ;\n", max_size=20), st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
+def test_unicode_is_never_misread(text, encoding):
+    assert decode(text.replace("\n", "\r\n").encode(encoding), "file") == text

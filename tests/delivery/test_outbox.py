@@ -1,0 +1,129 @@
+import time
+
+import httpx2
+import pytest
+
+from nightcrew.delivery import courier
+from nightcrew.delivery.channels import http
+from tests.support.chats import TELEGRAM_TOKEN, telegram_error
+from tests.support.crew import eventually
+from tests.support.http import Response
+
+THREE_PARTS = "\n".join(letter * 4000 for letter in "abc")
+
+
+def statuses(run):
+    return {delivery["target"]: delivery["status"] for delivery in run["deliveries"]}
+
+
+def test_a_foreground_run_delivers_to_every_route_before_it_exits(crew, chats, model):
+    model.says("The result.")
+    routes = f"notify:telegram,discord,slack:#dev-alerts,log,memory,file:out/result.md,webhook:{chats.url}/hook"
+    run = crew.json("run", "Go", "--output", routes)
+    assert list(statuses(run).values()) == ["sent"] * 7
+    assert (chats.telegram[0]["text"], chats.discord[0]["content"]) == ("The result.", "The result.")
+    assert chats.slack[0]["channel"] == "#dev-alerts"
+    assert (chats.hooks[0].json["output"], chats.hooks[0].json["run_id"]) == ("The result.", run["id"])
+    assert "The result." in (crew.work / "out/result.md").read_text()
+    assert "The result." in crew("memory", "show").out
+
+
+def test_a_file_is_appended_to_and_a_reply_is_delivered_too(crew, model):
+    (crew.work / "result.md").write_text("Mine")
+    model.says("First.", "Second.")
+    run = crew.json("run", "Go", "--output", "file:result.md")
+    crew("runs", "reply", run["id"], "More")
+    lines = (crew.work / "result.md").read_text().splitlines()
+    assert [line for line in lines if line and not line.startswith("## ")] == ["Mine", "First.", "Second."]
+
+
+def test_a_502_that_outlasts_the_daemon_ends_in_one_message(crew, chats, model):
+    chats.fault = lambda request: Response(502, "<html>Bad Gateway</html>")
+    first = crew.daemon()
+    crew("cron", "add", "--name", "j", "--schedule", "in 1s", "--prompt", "Go", "--output", "notify:telegram")
+    eventually(lambda: len(chats.attempts) >= 2)
+    first.terminate()
+    first.wait(60)
+    assert statuses(crew.run_with("succeeded")) == {"notify:telegram": "pending"}
+    chats.fault = lambda request: None
+    crew.daemon()
+    eventually(lambda: statuses(crew.run_with("succeeded")) == {"notify:telegram": "sent"})
+    assert (len(chats.telegram), len(model.requests)) == (1, 1)
+
+
+def test_a_part_that_stalls_is_unconfirmed_and_the_rest_goes_on(crew, chats, model, monkeypatch):
+    monkeypatch.setattr(http, "TIMEOUT", httpx2.Timeout(2))
+    chats.after = lambda request: Response(stalls=True) if request.json["text"].startswith("b") else None
+    model.says(THREE_PARTS)
+    [delivery] = crew.json("run", "Go", "--output", "notify:telegram")["deliveries"]
+    assert [part["status"] for part in delivery["parts"]] == ["sent", "unconfirmed", "sent"]
+    assert delivery["status"] == "unconfirmed"
+    crew("deliveries", "retry")
+    assert [message["text"][0] for message in chats.telegram] == ["a", "b", "c"]
+    chats.after = lambda request: None
+    assert crew("deliveries", "retry", delivery["id"][:6]).code == 0
+    assert [message["text"][0] for message in chats.telegram] == ["a", "b", "c", "b"]
+
+
+def test_the_services_wait_is_honoured_and_parts_stay_in_order(crew, chats, model):
+    times = []
+
+    def limit_the_second(request):
+        times.append(time.time())
+        return telegram_error(429, "Too Many Requests", retry_after=2) if len(times) == 2 else None
+
+    chats.fault = limit_the_second
+    model.says(THREE_PARTS)
+    crew("run", "Go", "--output", "notify:telegram")
+    assert [message["text"][0] for message in chats.telegram] == ["a", "b", "c"]
+    assert times[2] - times[1] >= 2
+
+
+def test_a_deleted_topic_is_not_retried_and_is_reported_on_another_route(crew, chats):
+    gone = telegram_error(400, "Bad Request: message thread not found")
+    chats.fault = lambda request: gone if "/bot" in request.path else None
+    ran = crew("run", "Go", "--output", "notify:telegram:77:5,discord", "--json")
+    assert (ran.code, statuses(ran.json)["notify:telegram:77:5"]) == (0, "failed")
+    assert [request.json["message_thread_id"] for request in chats.attempts if "/bot" in request.path] == [5]
+    assert "message thread not found" in chats.discord[1]["content"]
+    chats.fault = lambda request: None
+    assert crew("deliveries", "retry").code == 0
+    assert len(chats.telegram) == 1
+
+
+def test_a_failed_send_names_no_token(crew, chats, monkeypatch):
+    monkeypatch.setattr(courier, "MOST_ATTEMPTS", 0)
+    chats.fault = lambda request: Response(502, f"Cannot POST {request.path}")
+    ran = crew("run", "Go", "--output", "notify:telegram", "--json")
+    assert "Cannot POST" in ran.out
+    assert TELEGRAM_TOKEN not in ran.out + ran.err
+    assert TELEGRAM_TOKEN.encode() not in (crew.path / "nightcrew.db").read_bytes()
+
+
+def test_a_failed_run_delivers_no_result(crew, chats):
+    assert crew.json("run", "Go", "--check", "false", "--output", "file:result.md")["status"] == "failed"
+    assert not (crew.work / "result.md").exists()
+
+
+@pytest.mark.parametrize(
+    ("route", "hint"),
+    [
+        ("notify:telegarm", "'telegram'"),
+        ("telegram", "'notify:telegram'"),
+        ("flie:~/x.md", "'file:PATH'"),
+        ("file:", "file:PATH"),
+        ("file:.", "folder"),
+        ("webhook:example", "http://"),
+    ],
+)
+def test_a_wrong_route_exits_2_with_the_nearest_right_one(crew, chats, model, route, hint):
+    ran = crew("run", "Go", "--output", route)
+    assert (ran.code, model.requests) == (2, [])
+    assert hint in ran.err
+
+
+def test_channels_test_says_which_work(crew, chats):
+    crew.configure(channels=chats.channels | {"slack": chats.channels["slack"] | {"channel": "#gone"}})
+    ran = crew("channels", "test", "--json")
+    assert (ran.code, [row["status"] for row in ran.json]) == (1, ["sent", "sent", "failed"])
+    assert "channel_not_found" in ran.json[2]["error"]

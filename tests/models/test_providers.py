@@ -1,0 +1,107 @@
+"""Each provider's real SDK against a stand-in for its API."""
+
+import asyncio
+import json
+
+import pytest
+
+from nightcrew.config.fields import parse
+from nightcrew.config.settings import Model
+from nightcrew.models import catalog
+from nightcrew.models.hosted import HostedClient
+from nightcrew.models.request import ModelError, Request, UserMessage
+from nightcrew.runs.journal import Usage
+from tests.support.http import Response, Server
+from tests.support.model import KEY, call
+
+
+class Api(Server):
+    def __init__(self, *replies):
+        super().__init__()
+        self.replies, self.bodies = replies, []
+
+    def handle(self, request):
+        self.bodies.append(request.json)
+        return Response(body=self.replies[len(self.bodies) - 1])
+
+
+def anthropic_message(stop, *content):
+    usage = {
+        "input_tokens": 100,
+        "output_tokens": 10,
+        "cache_read_input_tokens": 1000,
+        "cache_creation_input_tokens": 0,
+    }
+    head = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-6"}
+    return head | {"content": content, "stop_reason": stop, "usage": usage}
+
+
+def test_anthropic_caches_gets_its_signed_thinking_back_and_is_priced(crew):
+    thinking = {"type": "thinking", "thinking": "Hm.", "signature": "signed"}
+    use = {"type": "tool_use", "id": "toolu_1", "name": "shell_exec", "input": {"command": "echo hi"}}
+    with Api(
+        anthropic_message("tool_use", thinking, use), anthropic_message("end_turn", {"type": "text", "text": "Ok"})
+    ) as api:
+        crew.configure(models={"work": {"provider": "anthropic", "name": "claude-sonnet-4-6", "base_url": api.url}})
+        run = crew.json("run", "Go")
+    assert (run["output"], run["usage"]) == ("Ok", {"input_tokens": 2200, "output_tokens": 20, "cost_usd": 0.0015})
+    assert "cache_control" in json.dumps(api.bodies[0])
+    assert api.bodies[1]["messages"][1]["content"][0] == thinking
+    assert api.bodies[1]["messages"][2]["content"][0]["tool_use_id"] == "toolu_1"
+
+
+def test_google_gets_its_thought_signature_back(crew):
+    def answer(part):
+        candidates = [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]
+        usage = {"promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110}
+        return {"candidates": candidates, "usageMetadata": usage, "modelVersion": "gemini-3.8-flash"}
+
+    use = {"functionCall": {"name": "shell_exec", "args": {"command": "echo hi"}}, "thoughtSignature": "c2lnbmVk"}
+    with Api(answer(use), answer({"text": "Ok"})) as api:
+        crew.configure(models={"work": {"provider": "google", "name": "gemini-3.8-flash", "base_url": api.url}})
+        run = crew.json("run", "Go")
+    assert run["output"] == "Ok"
+    assert run["usage"]["cost_usd"] > 0
+    assert api.bodies[1]["contents"][1]["parts"][0]["thoughtSignature"] == "c2lnbmVk"
+
+
+@pytest.mark.parametrize(
+    ("provider", "name"),
+    [("openai", "gpt-6.1-terra"), ("openrouter", "anthropic/claude-sonnet-5.5"), ("ollama", "llama3.2")],
+)
+def test_the_chat_completions_family(crew, model, provider, name):
+    crew.configure_model(provider=provider, name=name, price=None)
+    model.says(call("shell_exec", command="echo hi"), "Ok")
+    run = crew.json("run", "Go")
+    assert (run["error"], run["output"], model.last.results) == (None, "Ok", ["hi"])
+    assert (run["usage"]["cost_usd"] > 0) == (provider != "ollama")
+
+
+@pytest.mark.parametrize("provider", catalog.DEFAULTS)
+def test_a_key_in_the_environment_picks_a_model_whose_price_is_known(crew, monkeypatch, provider):
+    crew.configure(model=None)
+    monkeypatch.setenv(f"{provider.upper()}_API_KEY", "a-key-that-is-never-sent")
+    settings = catalog.settings(crew.home, catalog.default_name(crew.home))
+    assert settings.provider == provider
+    assert HostedClient(settings, "key", {}).cost(Usage(1000, 1000)) > 0
+
+
+def test_a_reply_streams_and_one_that_breaks_off_is_no_answer(crew, model):
+    async def ask():
+        client = HostedClient(parse(Model, crew.model), KEY, {})
+        return await client.ask(Request("", [UserMessage("Hi")], [], 100), pieces.append)
+
+    pieces = []
+    model.says("A reply in several pieces.")
+    assert asyncio.run(ask()).text == "".join(pieces) == "A reply in several pieces."
+    assert len(pieces) > 2
+    chunk = {
+        "id": "1",
+        "created": 1,
+        "model": "m",
+        "object": "chat.completion.chunk",
+        "choices": [{"index": 0, "delta": {"content": "Half"}}],
+    }
+    model.says(Response(body=f"data: {json.dumps(chunk)}\n\n", headers={"Content-Type": "text/event-stream"}))
+    with pytest.raises(ModelError):
+        asyncio.run(ask())

@@ -1,0 +1,50 @@
+import threading
+
+import pytest
+
+import nightcrew
+from nightcrew.runs import plugins
+from tests.support.model import call
+
+
+@pytest.fixture(autouse=True)
+def _forget_tools():
+    yield
+    plugins.registered.clear()
+
+
+def test_a_registered_tool_is_described_validated_and_called(crew, model):
+    @nightcrew.tool
+    def add(a: int, b: int = 1) -> dict:
+        """Add two numbers."""
+        return {"sum": a + b}
+
+    model.says(call("add", a="many"), call("add", a=2), "Three.")
+    result = nightcrew.run("Add", tools=["add"], timeout="1m")
+    assert (result.status, result.output, result.tool_errors) == ("succeeded", "Three.", 1)
+    assert model.last.results[1] == '{"sum": 3}'
+    assert model.last["tools"][0]["function"]["description"] == "Add two numbers."
+    assert add(1) == {"sum": 2}
+
+
+def test_read_only_calls_of_one_reply_run_side_by_side(crew, model):
+    everyone = threading.Barrier(3, timeout=30)
+
+    @nightcrew.tool(read_only=True)
+    def meet() -> int:
+        return everyone.wait()
+
+    model.says([call("meet")] * 3, "Met.")
+    nightcrew.run("Go")
+    assert sorted(model.last.results) == ["0", "1", "2"]
+
+
+def test_add_job_and_bad_input(crew):
+    job = nightcrew.add_job("daily", "0 9 * * *", "Go", tz="Europe/Berlin")
+    assert [job] == crew.json("cron", "list")
+    with pytest.raises(nightcrew.NightcrewError, match="max_iterations"):
+        nightcrew.run("Go", max_iteration=3)
+
+
+def test_every_public_name_is_there():
+    assert all(getattr(nightcrew, name) for name in nightcrew.__all__)
