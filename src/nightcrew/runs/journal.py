@@ -70,6 +70,7 @@ class Journal:
         self._home, self._run, self._on_commit = home, run, on_commit
         self.events = read(home, run.id)
         self._saved = len(self.events)
+        self._writes: list[Callable[[], object]] = []
         self._began = time.monotonic() - run.elapsed
         counted = ("tool_calls", "tool_errors", "input_tokens", "output_tokens", "cost")
         self._totals = {name: getattr(run, name) for name in counted}
@@ -80,6 +81,10 @@ class Journal:
         event = Event(len(self.events) + 1, time.time(), kind, self._home.env.mask(data))
         self.events.append(event)
         return event
+
+    def stage(self, write: Callable[[], object]) -> None:
+        """Have `write` called inside the next commit, so that it stands or falls with the staged events."""
+        self._writes.append(write)
 
     def commit(self) -> None:
         with self.transaction():
@@ -96,13 +101,15 @@ class Journal:
         try:
             with self._home.db.write():
                 yield
+                for write in self._writes:
+                    write()
                 staged = self.events[self._saved :]
                 totals = self._totals_with(staged)
                 self._write(staged, totals)
         except BaseException:
             del self.events[kept:]
             raise
-        self._saved, self._totals = len(self.events), totals
+        self._saved, self._totals, self._writes = len(self.events), totals, []
         for event in staged:
             self._home.db.after_commit(partial(self._on_commit, event))
 
