@@ -193,6 +193,7 @@ class McpServer(Section):
     env: Variables = Field({}, description="Its environment.")
     url: Url | None = Field(None, description="Or the address of an HTTP server.")
     headers: dict[str, str] = Field({}, description="Headers for that server.")
+    timeout: Duration = Field(120, description="How long one call may take.")
 
 
 class Config(Section):
