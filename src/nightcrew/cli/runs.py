@@ -10,7 +10,7 @@ import typer
 from nightcrew.app import open_home
 from nightcrew.cli.common import Json, Limit, print_fields, print_json, print_table, say, short_time, text_or_stdin
 from nightcrew.cli.run import Detach, report, see_through
-from nightcrew.cli.watch import delivery_in_words, log_lines, status_in_words, usage_in_words
+from nightcrew.cli.watch import delivery_in_words, log_lines, status_in_words, tree_in_words, usage_in_words
 from nightcrew.delivery.foreground import work_detached
 from nightcrew.errors import unknown
 from nightcrew.home import Home
@@ -60,7 +60,7 @@ def print_runs(home: Home, *conditions: Any, limit: int, json: bool) -> None:
 
 @app.command()
 def show(run_id: RunId, json: Json = False) -> None:
-    """Show one run: its status, cost, deliveries and result."""
+    """Show one run: its status, cost, subagents, deliveries and result."""
     home, run = _find(run_id)
     [described] = records.describe(home, [run])
     if json:
@@ -70,7 +70,8 @@ def show(run_id: RunId, json: Json = False) -> None:
         {"id": run.id, "status": status_in_words(run.status, run.reason), "error": run.error}
         | {key: described[key] for key in ("job", "parent", "persona", "backend")}
         | {name: moment and format_time(moment, home.zone) for name, moment in times.items()}
-        | {"used": usage_in_words(run), "delivery": "\n".join(map(delivery_in_words, described["deliveries"]))}
+        | {"used": usage_in_words(run, described), "subagents": tree_in_words(described)}
+        | {"delivery": "\n".join(map(delivery_in_words, described["deliveries"]))}
         | {"prompt": run.spec.prompt, "output": run.output}
     )
 
