@@ -205,7 +205,7 @@ def test_a_terminal_redraws_a_line_for_each_child(crew, model):
     crew.spawn("run", "Parent", stderr=theirs, env={"TERM": "xterm"})
     os.close(theirs)
     shown = b""
-    with suppress(OSError), open(ours, "rb", 0) as screen:
+    with suppress(OSError), os.fdopen(ours, "rb", 0) as screen:
         while data := screen.read(4096):
             shown += data
     assert re.search(r"\[\w+\] Child a .*\n +\[\w+\] Child b .*\n.*\x1b\[2F", shown.decode())

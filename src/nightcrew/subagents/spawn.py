@@ -6,6 +6,7 @@ from pydantic import Field
 
 from nightcrew.backends import shell
 from nightcrew.backends.base import backend_of
+from nightcrew.backends.routing import for_subagent
 from nightcrew.errors import NotFoundError, unknown
 from nightcrew.runs import lifecycle, records
 from nightcrew.runs.outcome import Parked
@@ -58,9 +59,8 @@ def _spec(
         raise ToolError("`timeout` must be above 0.")
     if model and model != parent.model and model not in home.config.models:
         raise unknown("model", model, home.config.models)
-    if backend and backend != parent.backend:
-        raise ToolError(f"A subagent of this run must use its backend, {parent.backend}.")
     return session.delegated(prompt).but(
+        backend=for_subagent(home, parent, backend),
         model=model or parent.model,
         max_iterations=min(max_iterations, parent.max_iterations),
         timeout=min(timeout, parent.timeout),
