@@ -5,6 +5,7 @@ from nightcrew.config.environment import PROVIDER_KEYS
 from tests.support.chats import Chats
 from tests.support.crew import Crew
 from tests.support.model import ScriptedModel
+from tests.support.postgres import Postgres
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -24,9 +25,26 @@ def model():
         yield server
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+def pytest_addoption(parser):
+    parser.addoption("--postgres", action="store_true", help="Put every test's home on PostgreSQL.")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_databases") and "crew" in metafunc.fixturenames:
+        metafunc.parametrize("crew", ["sqlite", "postgres"], indirect=True)
+
+
 @pytest.fixture
-def crew(tmp_path, model, monkeypatch):
+def crew(request, tmp_path, model, monkeypatch):
     made = Crew(tmp_path, model.url)
+    if getattr(request, "param", None) == "postgres" or request.config.getoption("--postgres"):
+        made.configure(database_url=request.getfixturevalue("postgres").new_database())
     monkeypatch.chdir(made.work)
     yield made
     made.close()

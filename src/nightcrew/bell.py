@@ -16,6 +16,7 @@ from nightcrew.errors import NightcrewError
 
 # Waits are capped because the wall clock can jump, and a timer stands still while a laptop sleeps.
 LONGEST_WAIT = 5.0
+CLUSTER_CHANNEL = "nightcrew_bell"
 log = logging.getLogger(__name__)
 
 
@@ -26,9 +27,12 @@ class Bell:
         self._pipe = pipe
         self._listeners: dict[asyncio.Event, asyncio.AbstractEventLoop] = {}
         self._answering = False
+        self.ring_afar: Callable[[], None] = lambda: None  # in a cluster, reaches the daemons of other machines
 
     def ring(self) -> None:
         self.ring_here()
+        with suppress(NightcrewError):
+            self.ring_afar()
         if not self._answering:
             with suppress(OSError), os.fdopen(os.open(self._pipe, os.O_WRONLY | os.O_NONBLOCK), "wb", 0) as pipe:
                 pipe.write(b"!")

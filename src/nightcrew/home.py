@@ -10,7 +10,9 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
-from nightcrew.bell import Bell
+from sqlalchemy import text
+
+from nightcrew.bell import CLUSTER_CHANNEL, Bell
 from nightcrew.config.environment import Environment
 from nightcrew.config.load import load
 from nightcrew.config.settings import Config
@@ -57,7 +59,11 @@ class Home:
     @cached_property
     def db(self) -> Database:
         # Each feature imports the tables that it owns, which only a new database needs all of.
-        return Database(self.config.database_url or self.path / "nightcrew.db", define_tables=lambda: self.features)
+        location = self.config.database_url or self.path / "nightcrew.db"
+        db = Database(location, lambda: self.features, patience=self.config.daemon.dead_after)
+        if db.shared:
+            self.bell.ring_afar = lambda: db.signal(text(f"NOTIFY {CLUSTER_CHANNEL}"))
+        return db
 
     def _fresh(self) -> tuple[Config, Environment]:
         """An edit reaches a long-lived process at its next use; a broken one leaves the last good settings."""

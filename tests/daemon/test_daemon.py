@@ -1,6 +1,8 @@
 import os
 import signal
 
+import pytest
+
 from nightcrew.daemon import control
 from tests.support.crew import eventually
 from tests.support.model import call
@@ -20,6 +22,7 @@ def test_start_status_and_stop(crew):
     assert crew("daemon", "stop").code == 0
 
 
+@pytest.mark.both_databases
 def test_stop_lets_the_call_in_flight_finish_and_the_next_start_carries_on(crew, model):
     model.follows(call("shell_exec", command="touch began; until [ -e go ]; do sleep 0.1; done; echo whole"), "Done.")
     daemon = crew.daemon()

@@ -24,12 +24,12 @@ def test_a_long_result_arrives_whole_and_in_order_everywhere(crew, chats, model)
 
 
 @pytest.mark.parametrize(
-    "text", ["Use List<String> or `a<b`", "<div>x</div>", "It costs $5 or $6", "a || b || c", "---"]
+    "text", ["Use List<String> or `a<b`", "<div>x</div>", "It costs $5 or $6", "a || b || c", "$HOME/$USER"]
 )
 def test_telegram_loses_nothing_that_looks_like_markup(crew, chats, model, text):
     model.says(text)
     crew("run", "Go", "--output", "notify:telegram")
-    assert chats.telegram[0]["text"] == text.replace("`", "") or text == "---"
+    assert chats.telegram[0]["text"] == text.replace("`", "")
 
 
 def test_markup_that_telegram_rejects_goes_as_plain_text(crew, chats, model):

@@ -16,6 +16,7 @@ def statuses(run):
     return {delivery["target"]: delivery["status"] for delivery in run["deliveries"]}
 
 
+@pytest.mark.both_databases
 def test_a_foreground_run_delivers_to_every_route_before_it_exits(crew, chats, model):
     model.says("The result.")
     routes = f"notify:telegram,discord,slack:#dev-alerts,log,memory,file:out/result.md,webhook:{chats.url}/hook"
@@ -37,6 +38,7 @@ def test_a_file_is_appended_to_and_a_reply_is_delivered_too(crew, model):
     assert [line for line in lines if line and not line.startswith("## ")] == ["Mine", "First.", "Second."]
 
 
+@pytest.mark.both_databases
 def test_a_502_that_outlasts_the_daemon_ends_in_one_message(crew, chats, model):
     chats.fault = lambda request: Response(502, "<html>Bad Gateway</html>")
     first = crew.daemon()
@@ -79,6 +81,7 @@ def test_the_services_wait_is_honoured_and_parts_stay_in_order(crew, chats, mode
     assert times[2] - times[1] >= 2
 
 
+@pytest.mark.both_databases
 def test_a_deleted_topic_is_not_retried_and_is_reported_on_another_route(crew, chats):
     gone = telegram_error(400, "Bad Request: message thread not found")
     chats.fault = lambda request: gone if "/bot" in request.path else None

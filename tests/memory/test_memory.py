@@ -1,7 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from nightcrew.memory.store import Memory
 from tests.support.model import call
+
+pytestmark = pytest.mark.both_databases
 
 
 def test_a_persons_edit_and_a_runs_both_stand_with_history(crew, model):

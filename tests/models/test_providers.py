@@ -67,7 +67,7 @@ def test_google_gets_its_thought_signature_back(crew):
 
 @pytest.mark.parametrize(
     ("provider", "name"),
-    [("openai", "gpt-6.1-terra"), ("openrouter", "anthropic/claude-sonnet-5.5"), ("ollama", "llama3.2")],
+    [("openai", "gpt-4.1"), ("openrouter", "anthropic/claude-sonnet-5.5"), ("ollama", "llama3.2")],
 )
 def test_the_chat_completions_family(crew, model, provider, name):
     crew.configure_model(provider=provider, name=name, price=None)

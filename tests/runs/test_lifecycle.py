@@ -10,6 +10,7 @@ from nightcrew.runs.tables import runs
 from tests.support.crew import eventually, is_running
 from tests.support.model import Say, call
 
+pytestmark = pytest.mark.both_databases
 SLEEP = call("shell_exec", command="echo x >> effects; echo $$ > pid; sleep 600")
 
 

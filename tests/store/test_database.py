@@ -1,10 +1,14 @@
 import resource
 import sqlite3
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pytest
 from alembic.config import Config
 from alembic.script import ScriptDirectory
+from sqlalchemy import func, select
 
+from nightcrew.memory.store import versions
 from nightcrew.store.schema import FORMAT
 from tests.support.model import call
 
@@ -15,15 +19,42 @@ def test_the_format_is_the_newest_migration():
     assert ScriptDirectory.from_config(config).get_current_head() == FORMAT
 
 
+@pytest.mark.both_databases
 def test_many_commands_at_once_on_a_new_home(crew):
-    env = {"NIGHTCREW_HOME": str(crew.work / "new")}
-    adding = [
-        crew.spawn("cron", "add", "--name", f"j{n}", "--schedule", "@daily", "--prompt", "Go", env=env)
-        for n in range(6)
-    ]
+    add = ("cron", "add", "--schedule", "@daily", "--prompt", "Go")
+    adding = [crew.spawn(*add, "--name", f"j{n}") for n in range(6)]
     assert [process.wait(120) for process in adding] == [0] * 6
-    assert len(crew.json("--home", crew.work / "new", "cron", "list")) == 6
+    assert len(crew.json("cron", "list")) == 6
+
+
+def test_a_new_home_is_private(crew):
+    assert crew.json("--home", crew.work / "new", "cron", "list") == []
     assert (crew.work / "new").stat().st_mode & 0o777 == 0o700
+
+
+@pytest.mark.both_databases
+def test_writers_take_turns_and_a_fault_rolls_back(crew):
+    db, rang = crew.home.db, []
+    count = select(func.count()).select_from(versions)
+
+    def add_next(_):
+        with db.write():
+            db.execute(versions.insert().values(namespace="n", version=db.value(count), text="", author="", at=0))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add_next, range(40)))
+    with pytest.raises(ZeroDivisionError), db.write():
+        add_next(None)
+        db.after_commit(lambda: rang.append(True))
+        raise ZeroDivisionError
+    assert (db.value(count), rang) == (40, [])
+
+
+def test_a_server_that_is_not_there_is_named_without_its_password(crew, model):
+    model.stop()
+    crew.configure(database_url=f"postgresql://crew:a-long-password@127.0.0.1:{model.port}/x")
+    ran = crew("runs", "list")
+    assert (ran.code, "database_url" in ran.err, "a-long-password" in ran.err) == (1, True, False)
 
 
 def test_a_damaged_database_is_named_and_left_alone(crew):

@@ -138,7 +138,7 @@ class ScriptedModel(Server):
         finish = step.finish or ("tool_calls" if calls else "stop")
         usage = {"prompt_tokens": asked.size // 4, "completion_tokens": 20} | (step.usage or {})
         usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
-        head = {"id": "chatcmpl-1", "created": 1700000000, "model": asked["model"]}
+        head = {"id": "chatcmpl-1", "created": 1700000000, "model": asked["model"], "provider": "Scripted"}
         if not asked.get("stream"):
             message = {"role": "assistant", "content": step.text or None, **({"tool_calls": calls} if calls else {})}
             choices = [{"index": 0, "message": message, "finish_reason": finish}]

@@ -42,6 +42,7 @@ SECTIONS = {
         "remote": ("remote:app", "Hand a task to an agent on another machine."),
         "bus": ("bus:app", "Messages between agents."),
         "mcp": ("mcp:mcp", "Serve the cron, memory, remote and bus tools to another agent, on stdio."),
+        "workers": ("workers:workers", "The daemons and commands that are working on this database."),
     },
     "Data": {
         "memory": ("memory:app", "What agents remember, and its history."),

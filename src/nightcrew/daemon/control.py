@@ -30,19 +30,19 @@ def status(home: Home, patience: float = TICK_PATIENCE) -> Status:
 
     def answered() -> bool:
         home.bell.ring()
-        return _last_tick(home) != before or not owners.daemon_runs(home)
+        return _last_tick(home) != before or not owners.daemon_is_here(home)
 
-    ticking = _wait_for(answered, patience) and owners.daemon_runs(home)
+    ticking = _wait_for(answered, patience) and owners.daemon_is_here(home)
     return Status(_pid(home), ticking, _last_tick(home))
 
 
 def start(home: Home) -> Status:
     """Return once a daemon ticks, whether this started it or another command did."""
     _ = home.db  # so that a fault in it is told here, and not in a log
-    process = None if owners.daemon_runs(home) else spawn(home, "daemon", "run", "--quiet")
+    process = None if owners.daemon_is_here(home) else spawn(home, "daemon", "run", "--quiet")
 
     def has_lock() -> bool:
-        return owners.daemon_runs(home) or process is None or process.poll() is not None
+        return owners.daemon_is_here(home) or process is None or process.poll() is not None
 
     _wait_for(has_lock, START_PATIENCE)
     found = status(home, START_PATIENCE if process else 3 * TICK_PATIENCE)
@@ -63,7 +63,7 @@ def stop(home: Home, *, now: bool = False) -> bool:
 
 
 def _pid(home: Home) -> int | None:
-    while owners.daemon_runs(home):
+    while owners.daemon_is_here(home):
         if (written := owners.daemon_lock(home).read_text().strip()).isdigit():
             return int(written)
     return None

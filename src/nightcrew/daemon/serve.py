@@ -7,7 +7,7 @@ import os
 import resource
 import signal
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from logging.handlers import RotatingFileHandler
 from typing import IO
 
@@ -29,13 +29,17 @@ log = logging.getLogger(__name__)
 
 async def serve(home: Home) -> None:
     """Work until SIGTERM or SIGINT. The first lets calls in flight finish, and a second interrupts them."""
-    with _only_daemon(home), home.bell.answering():
+    with ExitStack() as held:
+        if lock := _daemon_lock(home):
+            held.enter_context(lock)
+            held.enter_context(home.bell.answering())
         signals: asyncio.Queue[None] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
+        owners.me(home)
         _warm_up(home)
         worker = Worker(home, background=True)
-        dispatcher: Dispatcher = LocalDispatcher()
+        dispatcher = _dispatcher(home)
         services = [asyncio.create_task(_keep_serving(feature, home)) for feature in home.features]
         dispatching = asyncio.create_task(dispatcher.serve(worker))
         log.info("The daemon has started, as process %s.", os.getpid())
@@ -53,13 +57,24 @@ async def serve(home: Home) -> None:
         log.info("The daemon has stopped.")
 
 
-def _only_daemon(home: Home) -> IO[str]:
+def _dispatcher(home: Home) -> Dispatcher:
+    if not home.db.shared:
+        return LocalDispatcher()
+    from nightcrew.daemon.cluster import ClusterDispatcher
+
+    return ClusterDispatcher()
+
+
+def _daemon_lock(home: Home) -> IO[str] | None:
+    """SQLite has one daemon. In a cluster a home may have more, and `daemon stop` reaches the first."""
     for _ in range(10):  # a command that asks whether a daemon runs holds the lock for an instant
         if lock := owners.try_lock(owners.daemon_lock(home)):
             lock.truncate(0)
             print(os.getpid(), file=lock, flush=True)
             return lock
         time.sleep(0.02)
+    if home.db.shared:
+        return None
     raise ConflictError(f"A daemon already runs for {home.path}. See `nightcrew daemon status`.")
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, RowMapping, and_, exists, func, select
+from sqlalchemy import ColumnElement, RowMapping, Update, and_, exists, func, select
 
 from nightcrew.delivery import outbox as box
 from nightcrew.delivery.channels import Channel, Message, RetryError, UnconfirmedError, open_channel
@@ -15,6 +15,7 @@ from nightcrew.delivery.routes import Route
 from nightcrew.errors import NightcrewError, StoreError
 from nightcrew.home import Home
 from nightcrew.runs import owners
+from nightcrew.runs.spec import this_machine
 
 LONGEST_PAUSE = 300.0
 MOST_ATTEMPTS = 900  # three days, at the longest pause
@@ -33,7 +34,7 @@ class Courier:
 
     def __init__(self, home: Home, *only: ColumnElement[bool]) -> None:
         self._home = home
-        self._ready = (_IS_NEXT_PART, *only)
+        self._ready = (_IS_NEXT_PART, func.coalesce(outbox.c.machine, this_machine()) == this_machine(), *only)
         self._targets = (
             select(outbox.c.target, outbox.c.owner, func.min(outbox.c.next_at).label("at"))
             .where(*self._ready)
@@ -95,7 +96,7 @@ class Courier:
             row = home.db.row(due.order_by(outbox.c.created_at, outbox.c.part).limit(1))
             if row is None or (row["owner"] not in (None, me) and owners.is_alive(home, row["owner"])):
                 return None
-            self._update(row, owner=me, attempts=row["attempts"] + (row["owner"] is None))
+            home.db.execute(_update_of(row).values(owner=me, attempts=row["attempts"] + (row["owner"] is None)))
         return row
 
     async def _attempt(self, row: RowMapping) -> None:
@@ -117,7 +118,9 @@ class Courier:
 
     def _split(self, row: RowMapping, channel: Channel) -> dict[str, Any]:
         first, *rest = channel.split(Message(**row["message"]))
-        shared = {key: row[key] for key in ("id", "run_id", "kind", "target", "status", "created_at", "next_at")}
+        shared = {
+            key: row[key] for key in ("id", "run_id", "kind", "target", "machine", "status", "created_at", "next_at")
+        }
         with self._home.db.write():
             self._update(row, payload=first)
             for number, payload in enumerate(rest, 1):
@@ -164,9 +167,12 @@ class Courier:
         self._update(row, **{"owner": None, "next_at": None} | columns)
 
     def _update(self, row: RowMapping, **columns: Any) -> None:
-        self._home.db.execute(
-            outbox.update().where(outbox.c.id == row["id"], outbox.c.part == row["part"]).values(columns)
-        )
+        if not self._home.db.execute(_update_of(row).where(outbox.c.owner == owners.me(self._home)).values(columns)):
+            raise StoreError(f"Delivery {row['id']} has moved to another worker.")
+
+
+def _update_of(row: RowMapping) -> Update:
+    return outbox.update().where(outbox.c.id == row["id"], outbox.c.part == row["part"])
 
 
 async def try_once(home: Home, route: Route, message: Message) -> str | None:

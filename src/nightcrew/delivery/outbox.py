@@ -14,6 +14,7 @@ from nightcrew.delivery.routes import Route
 from nightcrew.errors import ConflictError
 from nightcrew.home import Home
 from nightcrew.runs.lifecycle import id_for
+from nightcrew.runs.spec import this_machine
 from nightcrew.runs.tables import partial_index, run_key
 from nightcrew.store.schema import Time, metadata
 from nightcrew.units import iso
@@ -30,6 +31,7 @@ outbox = Table(
     run_key(nullable=True),
     Column("kind", String, nullable=False),  # "result", or what other notice it is
     Column("target", String, nullable=False),
+    Column("machine", String),  # in a cluster, the one whose file this is
     Column("message", JSON(none_as_null=True)),  # whole, on part 0
     Column("payload", JSON(none_as_null=True)),  # this part, once the channel has split the message
     Column("status", String, nullable=False),
@@ -64,6 +66,7 @@ def post(
                 log.info("%s: %s", message.title, content["text"])
             else:
                 row |= {"status": "pending", "message": content, "next_at": time.time()}
+                row["machine"] = this_machine() if route.kind == "file" and home.db.shared else None
                 home.db.after_commit(home.bell.ring)
             home.db.execute(_INSERT, row | {"created_at": time.time()})
     return ids

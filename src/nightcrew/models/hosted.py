@@ -38,6 +38,8 @@ _FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
 # How llama.cpp, LM Studio and Ollama put it, which pydantic-ai does not recognise.
 _TOO_LONG = re.compile(r"(?i)context[ _](size|length|window)|prompt is too long")
 
+_WHOLE_STREAMS: Any = {"openai_chat_streaming_requires_finish_reason": True}  # else one that breaks off looks whole
+
 
 class HostedClient:
     def __init__(self, model: Model, key: str | None, variables: Mapping[str, str]) -> None:
@@ -119,6 +121,8 @@ class HostedClient:
                 )
         elif isinstance(error, exceptions.ModelConnectionError):
             said = f"The connection to {self._engine.base_url} failed: {error}"
+            if (fault, error.phase) == ("unreachable", "read"):  # it may be paid for, so it is not tried for an hour
+                fault = "flaky"
         if fault in ("refused", "flaky") and _TOO_LONG.search(said):
             fault = "too_long"
         return ModelError(fault, one_line(said, 500), getattr(error, "retry_after", None))
@@ -147,7 +151,8 @@ def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
             from pydantic_ai.models.ollama import OllamaModel
             from pydantic_ai.providers.ollama import OllamaProvider
 
-            return OllamaModel(model.name, provider=OllamaProvider(url or "http://localhost:11434/v1", key))
+            ollama = OllamaProvider(url or "http://localhost:11434/v1", key)
+            return OllamaModel(model.name, provider=ollama, profile=_WHOLE_STREAMS)
         case "openai":
             from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
             from pydantic_ai.providers.openai import OpenAIProvider
@@ -159,4 +164,4 @@ def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
             from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
             provider = OpenAICompatibleProvider("openai-compatible", base_url=str(url), api_key=key)
-            return OpenAIChatModel(model.name, provider=provider)
+            return OpenAIChatModel(model.name, provider=provider, profile=_WHOLE_STREAMS)

@@ -22,14 +22,14 @@ REAP_EVERY = 2.0
 FOLLOW_POLL = 0.1
 log = logging.getLogger(__name__)
 
-_WAKEABLE = (runs.c.wake_at.is_not(None), runs.c.status != "running", runs.c.root == runs.c.id)
+WAKEABLE = (runs.c.wake_at.is_not(None), runs.c.status != "running", runs.c.root == runs.c.id)
 _DUE = (
     select(runs.c.id)
-    .where(*_WAKEABLE, runs.c.wake_at <= bindparam("now"))
+    .where(*WAKEABLE, runs.c.wake_at <= bindparam("now"))
     .order_by(runs.c.priority.desc(), runs.c.wake_at)
     .limit(bindparam("room"))
 )
-_NEXT = select(func.min(runs.c.wake_at)).where(*_WAKEABLE, runs.c.wake_at > bindparam("now"))
+_NEXT = select(func.min(runs.c.wake_at)).where(*WAKEABLE, runs.c.wake_at > bindparam("now"))
 
 
 class Dispatcher(Protocol):
@@ -63,8 +63,7 @@ class LocalDispatcher:
         for run_id in home.db.values(_DUE, {"now": now, "room": room}):
             if run_id not in self._tasks:
                 self._tasks[run_id] = asyncio.create_task(self._drive(worker, run_id))
-        wake_at: float | None = home.db.value(_NEXT, {"now": now})
-        return wake_at
+        return next_wake(home, now)
 
     async def _drive(self, worker: Worker, run_id: str) -> None:
         try:
@@ -72,6 +71,11 @@ class LocalDispatcher:
         finally:
             del self._tasks[run_id]
             worker.home.bell.ring_here()
+
+
+def next_wake(home: Home, now: float) -> float | None:
+    wake_at: float | None = home.db.value(_NEXT, {"now": now})
+    return wake_at
 
 
 async def drive_unattended(worker: Worker, run_id: str) -> None:
@@ -105,7 +109,8 @@ def spawn(home: Home, *arguments: str) -> subprocess.Popen[bytes]:
 
 def hand_over(home: Home, run: Run) -> None:
     """See that a run which is due gets a worker: the daemon, or else a process that ends with the run."""
-    if not run.finished and run.status != "running" and not owners.daemon_runs(home):
+    runs_here = not home.db.shared or run.queue in owners.queues_here(home)
+    if not run.finished and run.status != "running" and not owners.daemon_runs(home, run.queue) and runs_here:
         home.db.after_commit(lambda: spawn(home, "runs", "work", run.root))
 
 
@@ -125,5 +130,5 @@ async def follow(home: Home, run_id: str, after: int = 0, *, through_outages: bo
 def _stands_still(home: Home, run: Run) -> bool:
     due = run.wake_at is not None and run.wake_at <= time.time()
     if run.status == "interrupted":
-        return not (due and (run.cancel or owners.daemon_runs(home)))
+        return not (due and (run.cancel or owners.daemon_runs(home, run.queue)))
     return run.waits_for_person and not due

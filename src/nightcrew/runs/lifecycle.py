@@ -19,6 +19,7 @@ _INSERT = runs.insert().returning(runs)
 _UPDATE = runs.update().where(runs.c.id == bindparam("run_id")).returning(runs)
 _EXISTING = select(runs).where(runs.c.id == bindparam("id"))
 _NEXT_MESSAGE = select(inbox).where(inbox.c.run_id == bindparam("run_id")).order_by(inbox.c.id).limit(1)
+_OWNERS = select(runs.c.owner).where(runs.c.owner.is_not(None)).distinct()
 _CLAIM = (
     runs.update()
     .where(runs.c.id == bindparam("run_id"), or_(*(runs.c.status == idle for idle in OPEN if idle != "running")))
@@ -34,6 +35,10 @@ def id_for(key: str) -> str:
 
 def admit(home: Home, spec: RunSpec) -> RunSpec:
     """Check a spec against this home, and fill in its defaults. Raises UsageError."""
+    if spec.label and not home.db.shared and spec.label not in home.config.daemon.labels:
+        raise UsageError(
+            f"No daemon would take a run with the label '{spec.label}'. Add it to daemon.labels in config.yaml."
+        )
     for feature in home.features:
         spec = feature.admit(home, spec)
     return spec
@@ -65,7 +70,7 @@ def _insert(home: Home, spec: RunSpec, key: str | None, **columns: Any) -> Run:
     with home.db.write():
         row = home.db.row(_EXISTING, {"id": run_id})
         if row is None:
-            fresh = {"id": run_id, "root": run_id, "spec": stored, "created_at": time.time()}
+            fresh = {"id": run_id, "root": run_id, "spec": stored, "queue": spec.queue, "created_at": time.time()}
             row = home.db.rows(_INSERT, fresh | columns)[0]
             _announce(home, Run.of(row))
     return Run.of(row)
@@ -179,7 +184,7 @@ def _reopen(home: Home, run: Run, *, background: bool) -> Run:
 
 def reap(home: Home) -> None:
     """Mark the runs of dead owners as interrupted. Those that nobody was watching are queued to go on."""
-    for owner in home.db.values(select(runs.c.owner).where(runs.c.owner.is_not(None)).distinct()):
+    for owner in home.db.values(_OWNERS):
         if not owners.is_alive(home, owner):
             interrupt(home, runs.c.owner == owner)
 

@@ -1,27 +1,28 @@
 """Who is alive. A process that owns work holds a file lock, which the kernel frees however the process dies.
 
-A heartbeat would not do: a laptop that sleeps is silent, and not dead.
+On one machine a heartbeat would not do: a laptop that sleeps is silent, and not dead. A cluster has nothing else.
 """
 
 import fcntl
 import os
-import socket
 from contextlib import suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from weakref import WeakKeyDictionary
 
 from nightcrew.home import Home
+from nightcrew.runs import heartbeat
+from nightcrew.runs.spec import ANY_MACHINE, this_machine
 
 _identities: WeakKeyDictionary[Home, tuple[str, IO[str]]] = WeakKeyDictionary()
 
 
-def try_lock(path: Path, kind: int = fcntl.LOCK_EX) -> IO[str] | None:
+def try_lock(path: Path) -> IO[str] | None:
     """The open file, which holds the lock until it is closed; or None if another holds it."""
     path.parent.mkdir(exist_ok=True)
     file = path.open("a+")
     try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         file.close()
         return None
@@ -43,23 +44,48 @@ def me(home: Home) -> str:
         folder = home.path / "owners"
         for stale in folder.glob("*@*"):
             if not is_locked(stale):
+                if home.db.shared:
+                    heartbeat.forget(home, stale.name)
                 stale.unlink(missing_ok=True)
-        name = f"{os.getpid()}-{os.urandom(4).hex()}@{socket.gethostname()}"
+        name = f"{os.getpid()}-{os.urandom(4).hex()}@{this_machine()}"
         draft = folder / name.replace("@", ".")  # locked before it takes the name that others sweep
         lock = try_lock(draft)
         assert lock is not None
         draft.rename(folder / name)
         _identities[home] = name, lock
+        if home.db.shared:
+            heartbeat.start(home, name)
     return _identities[home][0]
 
 
 def is_alive(home: Home, owner: str) -> bool:
-    return is_locked(home.path / "owners" / owner)
+    lock = home.path / "owners" / owner
+    if not home.db.shared:
+        return is_locked(lock)
+    return (is_locked(lock) or not lock.exists()) and bool(heartbeat.beating(home, owner))
+
+
+def alive(home: Home) -> list[dict[str, Any]]:
+    """Each live owner's `id`, and the `queues` that it takes if it is a daemon."""
+    if home.db.shared:
+        return [dict(row) for row in heartbeat.beating(home) if is_alive(home, row["id"])]
+    daemon = f"{daemon_lock(home).read_text().strip()}-" if daemon_is_here(home) else "no daemon"
+    names = sorted(path.name for path in (home.path / "owners").glob("*@*") if is_locked(path))
+    return [{"id": name, "queues": queues_here(home) if name.startswith(daemon) else []} for name in names]
+
+
+def queues_here(home: Home) -> list[str]:
+    return [ANY_MACHINE, f"machine:{this_machine()}", *(f"label:{label}" for label in home.config.daemon.labels)]
 
 
 def daemon_lock(home: Home) -> Path:
     return home.path / "daemon.lock"
 
 
-def daemon_runs(home: Home) -> bool:
+def daemon_is_here(home: Home) -> bool:
     return is_locked(daemon_lock(home))
+
+
+def daemon_runs(home: Home, queue: str = ANY_MACHINE) -> bool:
+    """Whether some daemon, on any machine, would take a run from this queue."""
+    return any(queue in owner["queues"] for owner in alive(home)) if home.db.shared else daemon_is_here(home)

@@ -35,6 +35,7 @@ class Run:
     started_at: float | None
     finished_at: float | None
     wake_at: float | None
+    queue: str
     priority: int
     background: bool
     owner: str | None

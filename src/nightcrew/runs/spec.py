@@ -1,14 +1,22 @@
 """What a run is asked to do."""
 
+import os
+import socket
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from nightcrew.config.fields import Count, Duration, Strict, Usd, Zone
 
 PROMPT_LIMIT = 2_000_000
 BUILT_IN_AGENT = "nightcrew"
+ANY_MACHINE = "any"
+_BACKENDS_AFAR = ("ssh", "daytona", "modal")
+
+
+def this_machine() -> str:
+    return os.environ.get("NIGHTCREW_MACHINE") or socket.gethostname()
 
 
 def _listed(value: Any) -> Any:
@@ -19,6 +27,7 @@ class RunSpec(Strict):
     prompt: str = Field("", max_length=PROMPT_LIMIT)
     output: str = Field("", description="Routes for the result.")
     cwd: str = Field("/", description="Where the run was asked for. Relative paths on this machine start here.")
+    machine: str = Field("", description="The machine that `cwd` is on. Default: this one.")
     timezone: Zone | None = None
     by_person: bool = Field(False, description="A person started it, and not a job, a batch or another agent.")
 
@@ -45,6 +54,25 @@ class RunSpec(Strict):
     check: str | None = None
 
     notes: dict[str, Any] = Field({}, description="What a feature keeps with the run, under the feature's name.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _made_here(cls, fields: Any) -> Any:
+        return {"machine": this_machine(), **fields} if isinstance(fields, dict) else fields
+
+    @property
+    def made_here(self) -> bool:
+        """Whether its paths can be checked here. In a cluster, any daemon may submit another machine's job."""
+        return self.machine == this_machine()
+
+    @property
+    def queue(self) -> str:
+        """Which of a cluster's daemons may take it. One that needs its machine's files stays there."""
+        if self.label:
+            return f"label:{self.label}"
+        works_afar = self.host or str(self.backend).partition(":")[0] in _BACKENDS_AFAR
+        has_workdir = not works_afar and self.local_path(self.workdir) != Path("/")
+        return f"machine:{self.machine}" if has_workdir or self.context or "file:" in self.output else ANY_MACHINE
 
     def local_path(self, path: str | None) -> Path:
         return Path(self.cwd, Path(path or ".").expanduser())

@@ -47,6 +47,7 @@ runs = Table(
     Column("started_at", Time),
     Column("finished_at", Time),
     Column("wake_at", Time),  # the queue: when a dispatcher should take the run; null for never
+    Column("queue", String, nullable=False),  # in a cluster, which daemons may take it
     Column("priority", Integer, nullable=False, default=0),
     Column("background", Boolean, nullable=False),  # nobody watches, so it resumes by itself
     Column("owner", String),

@@ -35,12 +35,15 @@ class Worker:
         run = lifecycle.claim(self.home, run_id, background=self.background)
         if run is None:
             return get(self.home, run_id)
+        session = Session(self, run)
         self.driving[run.id] = None
         try:
-            session = Session(self, run)
             outcome = Outcome("cancelled") if run.cancel else await self._attempt(session)
             run = await self._settle(session, outcome)
-        except LostError:
+        except (LostError, StoreError) as error:
+            await self._release(session, final=False)
+            if isinstance(error, StoreError):
+                raise
             log.warning("Run %s has moved to another worker.", run.id)
             run = get(self.home, run.id)
         finally:
@@ -88,11 +91,9 @@ class Worker:
 
     async def _settle(self, session: Session, outcome: Outcome) -> Run:
         final = outcome.status in FINAL
-        for feature in reversed(self.home.features):
-            try:
-                await feature.release(session, final)
-            except NightcrewError as error:
-                session.journal.add("note", text=f"Cleaning up failed: {error}")
+        if self.home.db.shared and get(self.home, session.run.id).epoch != session.run.epoch:
+            raise LostError  # before the clean-up, which would end the new owner's commands
+        await self._release(session, final)
         if outcome.output is None:
             outcome.output = session.journal.last_text()
         if outcome.status == "queued":
@@ -105,15 +106,22 @@ class Worker:
         log.info("Run %s%s: %s. %s", run.id, f" of {run.job}" if run.job else "", run.status, run.error or "")
         return run
 
+    async def _release(self, session: Session, final: bool) -> None:
+        for feature in reversed(self.home.features):
+            try:
+                await feature.release(session, final)
+            except (NightcrewError, Outcome) as error:
+                session.journal.add("note", text=f"Cleaning up failed: {getattr(error, 'error', error)}")
+
     def _go_on_at(self) -> float | None:
         return time.time() if self.background else None
 
     async def _watch_for_cancels(self) -> None:
-        """One query for all of this worker's runs, and none while it has no run."""
-        cancelled = select(runs.c.id).where(runs.c.owner == owners.me(self.home), runs.c.cancel)
+        """Stop the runs that were cancelled or have moved. One query serves all, and none is made while idle."""
+        still_wanted = select(runs.c.id).where(runs.c.owner == owners.me(self.home), ~runs.c.cancel)
         while self.driving:
             await asyncio.sleep(CANCEL_POLL)
             with suppress(StoreError):
-                for run_id in self.home.db.values(cancelled):
-                    if (work := self.driving.get(run_id)) and not work.cancelling():
+                for run_id in self.driving.keys() - self.home.db.values(still_wanted):
+                    if (work := self.driving[run_id]) and not work.cancelling():
                         work.cancel()

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +27,10 @@ class Database:
     Writers take turns, so what a transaction reads stays true until it commits. Never `await` inside one.
     """
 
-    def __init__(self, location: Path | str, define_tables: Callable[[], object]) -> None:
-        self.dialect: Dialect = connect(location)
+    def __init__(self, location: Path | str, define_tables: Callable[[], object], patience: float = 30) -> None:
+        """`patience` is how long, on a server, one machine's frozen transaction may hold up the others."""
+        self.dialect: Dialect = connect(location, patience)
+        self.shared = isinstance(location, str)  # other machines may use it too
         self._current = _Transaction()
         if self._format() != FORMAT:
             define_tables()
@@ -65,6 +67,11 @@ class Database:
         with self.write() as connection:
             return connection.execute(statement, parameters).rowcount
 
+    def signal(self, statement: Executable) -> None:
+        """Execute at once, outside any transaction and its turn to write. Only for heartbeats and wake-ups."""
+        with self._new_connection() as connection:
+            connection.execute(statement)
+
     def rows(self, query: Executable, parameters: Parameters = None) -> Sequence[RowMapping]:
         with self._connection() as connection:
             return connection.execute(query, parameters).mappings().all()
@@ -81,7 +88,12 @@ class Database:
 
     def complete(self, column: Column[Any], prefix: str, kind: str) -> str:
         """The one id that starts with `prefix`."""
-        query = select(column).where(column >= prefix, column < prefix + "zz").distinct().limit(2)
+        query = (
+            select(column)
+            .where(column >= prefix, column < prefix + "zz", column.startswith(prefix, autoescape=True))
+            .distinct()
+            .limit(2)
+        )
         found = self.values(query) if prefix.isascii() and prefix.replace("_", "").isalnum() else []
         if not found:
             raise NotFoundError(f"No {kind} has an id that starts with '{prefix}'.")
@@ -97,11 +109,11 @@ class Database:
             release = ".".join(map(str, connection.dialect.server_version_info or ()))
             return f"{connection.dialect.name} {release}, format {FORMAT}"
 
+    def _connection(self) -> AbstractContextManager[Connection]:
+        return self._new_connection() if self._current.connection is None else nullcontext(self._current.connection)
+
     @contextmanager
-    def _connection(self) -> Iterator[Connection]:
-        if self._current.connection is not None:
-            yield self._current.connection
-            return
+    def _new_connection(self) -> Iterator[Connection]:
         try:
             with self.dialect.engine.connect() as connection:
                 yield connection

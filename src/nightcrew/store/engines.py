@@ -4,6 +4,7 @@ import fcntl
 import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from sqlalchemy import URL, Engine, create_engine
@@ -22,9 +23,15 @@ class Dialect:
     explain: Callable[[BaseException | None], str]
 
 
-def connect(location: Path | str) -> Dialect:
+def connect(location: Path | str, patience: float) -> Dialect:
     if isinstance(location, str):
-        raise UsageError("config.yaml: database_url: Only SQLite is supported. Remove the key.")
+        if not location.startswith(("postgresql://", "postgres://")):
+            raise UsageError("config.yaml: database_url must start with postgresql://. Leave it out to use SQLite.")
+        if not (find_spec("psycopg") and find_spec("procrastinate")):
+            raise UsageError("`database_url` is set, which needs nightcrew's `postgres` extra. Install that.")
+        from nightcrew.store.postgres import postgres
+
+        return postgres(location, patience)
     return _sqlite(location)
 
 

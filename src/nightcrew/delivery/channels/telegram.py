@@ -13,6 +13,8 @@ from nightcrew.home import Home
 
 TEXT_LIMIT = 4096
 ENTITY_LIMIT = 100
+# Outside code, the converter would drop these as an HTML tag, a spoiler or a formula.
+_SWALLOWED = re.compile(r"(?s)(?P<code>```.*?(?:```|$)|`[^`\n]+`)|<|\$|\|(?=\|)")
 
 
 class TelegramChannel:
@@ -27,8 +29,7 @@ class TelegramChannel:
             self._address["message_thread_id"] = int(thread) if thread.isdigit() else thread
 
     def split(self, message: Message) -> list[Part]:
-        # A `<` is escaped outside code, because the converter drops what looks like an HTML tag.
-        source = re.sub(r"(?s)(```.*?(?:```|$)|`[^`\n]+`)|<", lambda found: found[1] or "&lt;", message.text)
+        source = _SWALLOWED.sub(lambda found: found["code"] or f"&#{ord(found[0])};", message.text)
         text, entities = convert(source, latex_escape=False)
         if not text.strip():
             text, entities = message.text, []

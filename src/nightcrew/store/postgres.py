@@ -1,0 +1,43 @@
+"""PostgreSQL, for a cluster."""
+
+import time
+from typing import Any
+
+import psycopg
+from sqlalchemy import create_engine
+
+from nightcrew.store.engines import Dialect
+from nightcrew.text import one_line
+
+RESTART_PATIENCE = 30.0
+# One lock for all writers gives SQLite's guarantees, so no caller has to reason about two kinds of isolation.
+_BEGIN = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('nightcrew'), hashtext(current_schema()))"
+
+
+def postgres(url: str, patience: float) -> Dialect:
+    give_up_at: float | None = 0.0  # a server that was never reached is not waited for
+
+    def open_connection() -> psycopg.Connection[Any]:
+        """Wait out a restart of the server, so that a paid reply or a tool's result is not lost to it."""
+        nonlocal give_up_at
+        while True:
+            try:
+                connection = psycopg.connect(url, autocommit=True, connect_timeout=10)
+                connection.execute(f"SET idle_in_transaction_session_timeout = {round(patience * 1000)}")
+            except psycopg.OperationalError:
+                give_up_at = time.monotonic() + RESTART_PATIENCE if give_up_at is None else give_up_at
+                if time.monotonic() > give_up_at:
+                    raise
+                time.sleep(0.2)
+            else:
+                give_up_at = None
+                return connection
+
+    def explain(error: BaseException | None) -> str:
+        said = one_line(str(error).replace(url, "…"), 300)
+        return f"Cannot use the PostgreSQL database: {said} Check `database_url`, and that the server is up."
+
+    options = {"isolation_level": "AUTOCOMMIT", "pool_pre_ping": True, "max_overflow": -1, "use_native_hstore": False}
+    return Dialect(
+        create_engine("postgresql+psycopg://", creator=open_connection, **options), _BEGIN, "SELECT 'ok'", explain
+    )

@@ -1,0 +1,80 @@
+"""Real daemons, each with a home and a machine name of its own, on one real PostgreSQL."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from tests.support.crew import Crew, eventually
+from tests.support.model import call
+
+WHO = 'echo "$NIGHTCREW_MACHINE"'
+
+
+@pytest.fixture
+def machine(crew, postgres, model, tmp_path):
+    crew.configure(database_url=postgres.new_database(), daemon={"dead_after": "4s"})
+    started = []
+
+    def start(name, *labels):
+        started.append(other := Crew(tmp_path / name, model.url))
+        other.configure(**crew.config | {"daemon": {"dead_after": "4s", "labels": list(labels)}})
+        process = other.daemon(env={"NIGHTCREW_MACHINE": name})
+        eventually(lambda: name in [worker["host"] for worker in crew.json("workers")])
+        return process
+
+    yield start
+    for other in started:
+        other.close()
+
+
+def test_labels_and_pinning_route_runs_and_each_slot_runs_once(crew, model, machine, monkeypatch):
+    model.follows(call("shell_exec", command=WHO), lambda asked: asked.results[0])
+    machine("a")
+    machine("b", "gpu")
+    assert {worker["host"]: worker["labels"] for worker in crew.json("workers")} == {"a": [], "b": ["gpu"]}
+    monkeypatch.setenv("NIGHTCREW_MACHINE", "a")
+    for options, place in [(["--label", "gpu"], "b"), ([], "a")] * 2:
+        assert crew("runs", "wait", crew.json("run", "Go", "--detach", *options)["id"]).out == f"{place}\n"
+    crew("cron", "add", "--name", "j", "--schedule", "every 1s", "--prompt", "Tick", "--workdir", "/")
+    eventually(lambda: len(crew.json("cron", "history")) >= 5)
+    assert set(Counter(run["due_at"] for run in crew.json("cron", "history")).values()) == {1}
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_dead_or_frozen_workers_run_moves_and_it_can_write_nothing(crew, model, machine, chats, fate):
+    hold = f"{WHO} >> effects; until [ -e go ]; do sleep 0.1; done"
+    model.follows(call("shell_exec", command=hold), "Done.")
+    first = machine("a", "pool")
+    run_id = crew.json("run", "Go", "--detach", "--label", "pool", "--output", "notify:telegram")["id"]
+    eventually((crew.work / "effects").exists)
+    machine("b", "pool")
+    first.send_signal(fate)
+    crew.run_with("succeeded")
+    journal = crew.json("runs", "logs", run_id)
+    if fate == signal.SIGSTOP:
+        first.send_signal(signal.SIGCONT)
+        eventually(lambda: "has moved" in (crew.path.parent / "a/home/logs/daemon.log").read_text())
+    eventually(lambda: crew.json("runs", "show", run_id)["deliveries"][0]["status"] == "sent")
+    assert crew.json("runs", "logs", run_id) == journal
+    assert ((crew.work / "effects").read_text(), len(model.requests), len(chats.telegram)) == ("a\n", 2, 1)
+
+
+def test_a_daemon_and_its_run_outlive_a_restart_of_the_database(crew, model, machine, postgres):
+    model.follows(
+        call("shell_exec", command="touch began; until [ -e go ]; do sleep 0.1; done; touch ended; echo whole"), "Ok"
+    )
+    daemon = machine("a", "pool")
+    crew("run", "Go", "--detach", "--label", "pool")
+    eventually((crew.work / "began").exists)
+    postgres.stop()
+    try:
+        (crew.work / "go").touch()
+        eventually((crew.work / "ended").exists)
+    finally:
+        postgres.start()
+    crew.run_with("succeeded")
+    assert model.last.results == ["whole"]
+    assert crew("runs", "wait", crew.json("run", "Again", "--detach", "--label", "pool")["id"]).code == 0
+    daemon.terminate()
+    assert daemon.wait(60) == 0
