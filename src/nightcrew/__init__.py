@@ -5,9 +5,19 @@ from typing import TYPE_CHECKING, Any
 from nightcrew.errors import NightcrewError
 
 if TYPE_CHECKING:
-    from nightcrew.api import Result, add_job, run, run_async, tool
+    from nightcrew.api import BatchResult, Result, add_job, run, run_async, run_batch, run_batch_async, tool
 
-__all__ = ["NightcrewError", "Result", "add_job", "run", "run_async", "tool"]
+__all__ = [
+    "BatchResult",
+    "NightcrewError",
+    "Result",
+    "add_job",
+    "run",
+    "run_async",
+    "run_batch",
+    "run_batch_async",
+    "tool",
+]
 
 
 def __getattr__(name: str) -> Any:

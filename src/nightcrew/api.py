@@ -1,15 +1,21 @@
 """The Python API. Options are the command line's, with underscores: `max_iterations=5`, `timeout="10m"`."""
 
 import asyncio
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, fields
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, overload
 
 from nightcrew.app import home_path, open_home
+from nightcrew.batch import operations, output
+from nightcrew.batch import records as batch_records
+from nightcrew.batch.driver import Driver
+from nightcrew.batch.inputs import Input
 from nightcrew.config.fields import parse
 from nightcrew.delivery.foreground import drive_and_deliver
+from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle, plugins, records
 from nightcrew.runs.spec import RunSpec
@@ -47,6 +53,50 @@ async def run_async(prompt: str, *, home: str | Path | None = None, **options: A
     submitted = lifecycle.submit(state, spec, background=False)
     [described] = records.describe(state, [await drive_and_deliver(Worker(state, background=False), submitted.id)])
     return Result(**{field.name: described[field.name] for field in fields(Result)})
+
+
+@dataclass(frozen=True)
+class BatchResult:
+    """A batch. `results` has the fields of an output line for every item, in input order."""
+
+    id: str
+    status: str
+    error: str | None
+    cost_usd: float | None
+    results: list[dict[str, Any]]
+
+
+def run_batch(prompt: str, items: Iterable[Any], *, home: str | Path | None = None, **options: Any) -> BatchResult:
+    """Run a prompt for each item, in this process. Takes `concurrency`, `output`, `schema` and the run options."""
+    return asyncio.run(run_batch_async(prompt, items, home=home, **options))
+
+
+async def run_batch_async(
+    prompt: str, items: Iterable[Any], *, home: str | Path | None = None, **options: Any
+) -> BatchResult:
+    """`run_batch`, for a program that has an event loop."""
+    from nightcrew.batch import answers
+
+    state, options = _home(home), _plain(options)
+    if (schema := options.pop("schema", None)) is not None:
+        is_path = isinstance(schema, str)
+        schema = answers.read_schema(Path(schema).expanduser()) if is_path else answers.checked(schema, "schema")
+    own = {name: options.pop(name) for name in operations.Options.model_fields if name in options}
+    spec = parse(RunSpec, {"prompt": prompt, "cwd": str(Path.cwd()), **options})
+    planned = operations.plan(state, spec, _listed(items), parse(operations.Options, own), schema)
+    batch = await Driver(state, operations.create(state, planned, background=False)).drive()
+    results = [output.result(batch, row) for row in batch_records.each_item(state, batch.id)]
+    return BatchResult(batch.id, batch.status, batch.error, batch_records.describe(state, batch)["cost_usd"], results)
+
+
+def _listed(items: Iterable[Any]) -> Input:
+    if isinstance(items, str | bytes | dict | Path):
+        raise UsageError(f"`items` must be a list of items, and not one {type(items).__name__}.")
+    listed = list(items)
+    try:
+        return Input("The list", json.loads(json.dumps(listed, default=str, allow_nan=False)))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"An item cannot be stored as JSON: {error}.") from None
 
 
 def add_job(

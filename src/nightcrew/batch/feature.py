@@ -1,5 +1,63 @@
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from sqlalchemy import bindparam, select
+
+from nightcrew.batch.faults import shared_fault
+from nightcrew.batch.tables import batches, items
+from nightcrew.home import Home
 from nightcrew.runs.feature import Feature
+from nightcrew.runs.outcome import Failed
+from nightcrew.runs.records import Run
+from nightcrew.runs.session import Session
+
+if TYPE_CHECKING:
+    from nightcrew.batch.background import Service
+
+_RECORD = items.update().where(
+    items.c.batch_id == bindparam("batch"), items.c.position == bindparam("at"), items.c.run_id == bindparam("run")
+)
+_STATUS = select(batches.c.status).where(batches.c.id == bindparam("id"))
 
 
 class Batches(Feature):
-    pass
+    _service: Service | None = None
+
+    async def prepare(self, session: Session) -> None:
+        if schema := session.spec.notes.get("batch", {}).get("schema"):
+            from nightcrew.batch import answers
+            from nightcrew.loop.agent import reviewers
+
+            session.instructions.append(answers.instruction(schema))
+            reviewers(session).append(partial(answers.flaw, schema))
+
+    async def verify(self, session: Session, output: str) -> None:
+        if schema := session.spec.notes.get("batch", {}).get("schema"):
+            from nightcrew.batch import answers
+
+            if flaw := answers.flaw(schema, output):
+                raise Failed("check", flaw, output)
+
+    def finished(self, home: Home, run: Run) -> None:
+        if not (note := run.stored_spec.get("notes", {}).get("batch")):
+            return
+        result = {"cost": run.cost}
+        if not shared_fault(home, run):  # which is no result: a resume carries the run on
+            result |= {key: getattr(run, key) for key in ("status", "output", "error")}
+        home.db.execute(_RECORD, {"batch": note["id"], "at": note["index"], "run": run.id, **result})
+        if home.db.value(_STATUS, {"id": note["id"]}) == "waiting":
+            from nightcrew.batch.operations import wake
+
+            wake(home, note["id"])  # to bring its output file up to date
+
+    async def serve(self, home: Home) -> None:
+        from nightcrew.batch.background import Service
+
+        self._service = Service(home)
+        await self._service.serve()
+
+    async def drain(self, home: Home) -> None:
+        if self._service:
+            await self._service.drain()

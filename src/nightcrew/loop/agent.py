@@ -1,11 +1,15 @@
 """The loop. Its next step is a function of the journal, so starting and resuming are the same thing."""
 
+from collections.abc import Callable
+
 from nightcrew.loop.asking import ask
 from nightcrew.loop.calls import run_calls
 from nightcrew.loop.prompt import open_turn
 from nightcrew.loop.transcript import Transcript
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.session import Session
+
+REPAIRS = 2
 
 
 async def work(session: Session) -> str:
@@ -14,7 +18,9 @@ async def work(session: Session) -> str:
     while True:
         transcript.catch_up()
         if transcript.answer is not None:
-            return transcript.answer
+            if not _send_back(session, transcript.answer):
+                return transcript.answer
+            continue
         session.checkpoint()
         if transcript.open_calls:
             await run_calls(session, transcript)
@@ -28,3 +34,16 @@ async def work(session: Session) -> str:
             raise Failed("max_iterations", error, transcript.progress())
         else:
             await ask(session, transcript)
+
+
+def reviewers(session: Session) -> list[Callable[[str], str | None]]:
+    """A feature may add one in `prepare`. It names an answer's flaw, which the model then gets a chance to mend."""
+    return session.keep(reviewers, list)
+
+
+def _send_back(session: Session, answer: str) -> bool:
+    flaw = next(filter(None, (review(answer) for review in reviewers(session))), None)
+    if flaw is None or sum("repair" in event.data for event in session.journal.turn()) >= REPAIRS:
+        return False
+    session.journal.add("user", text=f"{flaw} Give the whole answer again, mended.", repair=True)
+    return True

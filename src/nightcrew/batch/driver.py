@@ -1,0 +1,207 @@
+"""Driving a batch: the same in a terminal, in the daemon and in a detached process."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from sqlalchemy import bindparam, or_, select
+
+from nightcrew.batch import operations, records, template
+from nightcrew.batch.faults import PASSING, shared_fault
+from nightcrew.batch.output import Output
+from nightcrew.batch.records import Batch, Item, Status
+from nightcrew.batch.tables import batches, items
+from nightcrew.batch.throttle import Throttle
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.runs import lifecycle, owners
+from nightcrew.runs import records as run_records
+from nightcrew.runs.outcome import Failed
+from nightcrew.runs.records import Run
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import runs
+from nightcrew.runs.worker import Worker
+
+POLL = 0.2
+WRITE_EVERY = 0.5
+OUTAGE_PAUSE = 60.0
+PRIORITY = -1  # for an item that the daemon's queue takes over after an approval
+
+_CANCELLED = select(batches.c.cancel).where(batches.c.id == bindparam("id"))
+_BEGIN = items.update().where(items.c.batch_id == bindparam("batch"), items.c.position == bindparam("at"))
+
+
+class Driver:
+    """Its worker is its own, so it takes no slot from scheduled jobs, and no dispatcher takes its runs."""
+
+    def __init__(self, home: Home, batch: Batch) -> None:
+        self.home, self.batch = home, batch
+        self.throttle = Throttle(batch.concurrency)
+        self.worker = Worker(home, background=False, observer=self.throttle)
+        self._spec = RunSpec.model_validate(batch.spec)
+        self._output = Output(home, batch, batch.output) if batch.output else None
+        self._flying: set[asyncio.Task[None]] = set()
+        self._landed = asyncio.Event()
+        self._again: deque[Item] = deque()
+        self._pause: dict[str, Any] | None = None
+
+    async def drive(self) -> Batch:
+        """Work until the batch ends, pauses or waits for a person. Returns at once if another driver has it."""
+        if self._claim():
+            try:
+                if self._prepare():
+                    await self._work()
+            finally:
+                self._release()
+        return records.get(self.home, self.batch.id)
+
+    def _claim(self) -> bool:
+        me = owners.me(self.home)
+        free = or_(batches.c.owner == me, batches.c.owner.is_(None) & batches.c.wake_at.is_not(None))
+        claim = batches.update().where(batches.c.id == self.batch.id, free)
+        return bool(self.home.db.execute(claim.values(status="running", error=None, wake_at=None, owner=me)))
+
+    def _prepare(self) -> bool:
+        lifecycle.reap(self.home)
+        begun = select(items.c.run_id).where(items.c.batch_id == self.batch.id, *records.BEGUN)
+        left_by_this_process = (runs.c.owner == owners.me(self.home)) & ~runs.c.background & runs.c.root.in_(begun)
+        lifecycle.interrupt(self.home, left_by_this_process)
+        self._write(Output.rewrite)
+        try:
+            operations.require_a_model(self.home, lifecycle.admit(self.home, self._spec))
+        except UsageError as error:
+            self._stop(str(error))
+        return self._pause is None or self.batch.cancel
+
+    async def _work(self) -> None:
+        writing = asyncio.create_task(self._keep_writing())
+        try:
+            await self._pass(records.each_item(self.home, self.batch.id, items.c.status.is_(None)))
+            while not self._stopping and (stragglers := self._stragglers()):
+                await self._pass(iter(stragglers))
+        finally:
+            for task in (writing, *self._flying):
+                task.cancel()
+            await asyncio.gather(writing, *self._flying, return_exceptions=True)
+
+    async def _pass(self, rows: Iterator[Item]) -> None:
+        """Keep the room full until these items are through."""
+        while True:
+            self._landed.clear()
+            for task in [task for task in self._flying if task.done()]:
+                self._flying.remove(task)
+                task.result()
+            has_room = not self._stopping and len(self._flying) < self.throttle.limit
+            if has_room and (row := self._again.popleft() if self._again else next(rows, None)):
+                if run := self._submit(row):
+                    self._flying.add(task := asyncio.create_task(self._see_through(row, run)))
+                    task.add_done_callback(lambda _: self._landed.set())
+                else:
+                    rows = iter(())
+                await asyncio.sleep(0)  # one start at a time, so that the daemon's other work gets its turn
+            elif self._flying:
+                await self._landed.wait()
+            else:
+                return
+
+    @property
+    def _stopping(self) -> bool:
+        return self.worker.draining or (self._pause is not None and not self.batch.cancel)
+
+    def _stragglers(self) -> list[Item]:
+        """Items that were passed while they waited for a person, and have been answered or cancelled since."""
+        due = or_(runs.c.status != "waiting", runs.c.wake_at <= time.time(), runs.c.cancel)
+        begun = (items.c.batch_id == self.batch.id, *records.BEGUN)
+        query = select(items).select_from(records.WITH_RUNS).where(*begun, due)
+        if self.home.db.value(_CANCELLED, {"id": self.batch.id}):
+            query = query.where(runs.c.status != "failed")
+        return list(self.home.db.rows(query.limit(records.PAGE)))
+
+    def _submit(self, row: Item) -> Run | None:
+        """The item's run, ready to be driven; or None if the batch is cancelled and the item needs no cleaning up."""
+        home, batch, index = self.home, self.batch, row["position"]
+        key = f"batch {batch.id} {index} {row['attempt']}"
+        with home.db.write():
+            begun = run_records.newest(home, runs.c.id == row["run_id"]) if row["run_id"] else []
+            if home.db.value(_CANCELLED, {"id": batch.id}):
+                return begun[0] if begun else None
+            if begun:
+                held = shared_fault(home, begun[0]) if begun[0].finished else None
+                return lifecycle.resume(home, begun[0].id, background=False) if held else begun[0]
+            home.db.execute(_BEGIN, {"batch": batch.id, "at": index, "run_id": lifecycle.id_for(key)})
+            spec = self._spec.noting("batch", self._spec.notes["batch"] | {"id": batch.id, "index": index}).but(
+                prompt=template.fill(self._spec.prompt, row["item"], index, batch.total),
+                context=[*self._spec.context, *([row["item"]] if batch.files else [])],
+            )
+            try:
+                return lifecycle.submit(home, spec, key, background=False, priority=PRIORITY)
+            except UsageError as error:  # as when its file has gone
+                return lifecycle.record(home, spec, key, Failed("agent", str(error)))
+
+    async def _see_through(self, row: Item, run: Run) -> None:
+        alone = self.throttle.limit == 1
+        while not (run.finished or self.worker.draining):
+            due = run.cancel or run.status not in ("waiting", "running") or (run.wake_at or float("inf")) <= time.time()
+            if due and run.status != "running":
+                run = await self.worker.drive(run.id)
+            elif run.waits_for_person:
+                return
+            else:  # another worker has it, or it waits for a time
+                await asyncio.sleep(POLL)
+                lifecycle.reap(self.home)
+                run = run_records.get(self.home, run.id)
+        if run.status == "queued":  # stopped between two steps: it is for this batch's next driver
+            lifecycle.change(self.home, run.id, wake_at=None)
+        elif (fault := shared_fault(self.home, run)) == "rate_limit" and not alone:
+            self.throttle.back_off()
+            self._again.append({**row, "run_id": run.id})
+        elif fault:
+            self._stop(run.error, passing=fault in PASSING)
+
+    def _stop(self, error: str | None, *, passing: bool = False) -> None:
+        """Start no more items. A batch that nobody watches tries again by itself after an outage."""
+        wake_at = time.time() + OUTAGE_PAUSE if passing and self.batch.background else None
+        self._pause = self._pause or {"error": self.home.env.mask(error), "wake_at": wake_at}
+
+    async def _keep_writing(self) -> None:
+        while self._output:
+            await asyncio.sleep(WRITE_EVERY)
+            self._write(Output.catch_up)
+
+    def _write(self, step: Callable[[Output], None]) -> None:
+        try:
+            if self._output:
+                step(self._output)
+        except UsageError as error:
+            self._output, self._pause = None, None
+            self._stop(str(error))
+
+    def _release(self) -> None:
+        self._write(Output.catch_up)
+        with self.home.db.write():  # so that no result comes between the file's end and the status
+            self._write(Output.finish)
+            status = self._status()
+            columns: dict[str, Any] = {"status": status, "owner": None}
+            if status == "paused":
+                columns |= self._pause or {}
+            elif status == "interrupted" and self.batch.background:
+                columns["wake_at"] = time.time()
+            elif status in ("succeeded", "failed", "cancelled"):
+                columns["finished_at"] = time.time()
+            if self._output:
+                columns["digest"] = self._output.digest()
+            operations.change(self.home, self.batch.id, **columns)
+
+    def _status(self) -> Status:
+        counts = records.tally(self.home, self.batch.id).counts
+        if records.get(self.home, self.batch.id).cancel:
+            return "cancelled"
+        if self._pause:
+            return "paused"
+        if counts["pending"]:
+            return "interrupted"
+        if counts["waiting"] or counts["running"]:
+            return "waiting"
+        return "succeeded" if counts["succeeded"] == self.batch.total else "failed"

@@ -1,0 +1,182 @@
+"""What can be done with a batch, short of driving it."""
+
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+from sqlalchemy import case, select
+
+from nightcrew.batch import records, template
+from nightcrew.batch.inputs import Input
+from nightcrew.batch.output import Output, check_free, reserve
+from nightcrew.batch.records import Batch
+from nightcrew.batch.tables import batches, items
+from nightcrew.config.fields import Count, Strict
+from nightcrew.errors import ConflictError, UsageError
+from nightcrew.home import Home
+from nightcrew.models import catalog
+from nightcrew.runs import dispatch, lifecycle, owners
+from nightcrew.runs.outcome import OPEN
+from nightcrew.runs.spec import BUILT_IN_AGENT, PROMPT_LIMIT, RunSpec
+from nightcrew.runs.tables import runs
+from nightcrew.text import read_text
+
+ITEM_LIMIT = 1_000_000
+MOST_CONCURRENT = 500
+
+
+class Options(Strict):
+    concurrency: Annotated[int, Field(ge=1, le=MOST_CONCURRENT)] = 5
+    limit: Count | None = None
+    output: Path | None = None
+    overwrite: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A batch that has passed every check that costs nothing."""
+
+    spec: RunSpec
+    input: Input
+    total: int
+    options: Options
+    output: Path | None
+
+    def prompts(self) -> Iterator[str]:
+        return (template.fill(self.spec.prompt, self.input.items[at], at, self.total) for at in range(self.total))
+
+
+def plan(home: Home, spec: RunSpec, given: Input, options: Options, schema: dict[str, Any] | None = None) -> Plan:
+    """Raises UsageError, and writes nothing."""
+    if not (total := min(len(given.items), options.limit or ITEM_LIMIT + 1)):
+        raise UsageError(f"{given.source} is empty: it has no items.")
+    if total > ITEM_LIMIT:
+        raise UsageError(f"{given.source} has more than the limit of {ITEM_LIMIT:,} items. Split it.")
+    spec = lifecycle.admit(home, spec).noting("batch", {"schema": schema} if schema else {})
+    output = options.output and spec.local_path(str(options.output)).resolve()
+    if output:
+        if any(output == spec.local_path(name).resolve() for name in (given.items if given.files else [given.source])):
+            raise UsageError(f"{output} is the input too. Name another file for the output.")
+        check_free(output, overwrite=options.overwrite)
+    made = Plan(
+        spec if given.files else spec.but(prompt=template.naming_item(spec.prompt)), given, total, options, output
+    )
+    for index, prompt in enumerate(made.prompts()):
+        if len(prompt) > PROMPT_LIMIT:
+            raise UsageError(f"Item {index} makes a prompt longer than the limit of {PROMPT_LIMIT:,} characters.")
+        if given.files:
+            read_text(spec.local_path(given.items[index]))
+    return made
+
+
+def create(home: Home, planned: Plan, *, background: bool) -> Batch:
+    """Store a batch with all of its items. One that is not for the background is the caller's to drive."""
+    spec, given, batch_id = planned.spec, planned.input, os.urandom(6).hex()
+    require_a_model(home, spec)
+    row = {
+        "id": batch_id,
+        "spec": home.env.mask(spec.model_dump(mode="json", exclude_defaults=True)),
+        **home.env.mask({"source": given.source, "files": given.files, "fields": given.fields}),
+        "total": planned.total,
+        "concurrency": planned.options.concurrency,
+        "output": planned.output and str(planned.output),
+        "created_at": time.time(),
+    }
+    with home.db.write():
+        home.db.execute(batches.delete().where(batches.c.finished_at < time.time() - home.config.retention))
+        home.db.execute(batches.insert(), row | _queued(home, background))
+        for start in range(0, planned.total, records.PAGE):
+            page = home.env.mask(given.items[start : min(start + records.PAGE, planned.total)])
+            rows = [{"batch_id": batch_id, "position": at, "item": item} for at, item in enumerate(page, start)]
+            home.db.execute(items.insert(), rows)
+        if planned.output:
+            _take(home, planned.output, overwrite=planned.options.overwrite)
+        return _announce(home, batch_id)
+
+
+def require_a_model(home: Home, spec: RunSpec) -> None:
+    if spec.agent == BUILT_IN_AGENT:
+        catalog.require_a_model(home, spec)
+
+
+def resume(home: Home, batch_id: str, options: Options, *, background: bool, retry_failed: bool = False) -> Batch:
+    """Make a batch ready to go on. Only the options that were given replace its own."""
+    with home.db.write():
+        batch = records.get(home, batch_id)
+        if batch.owner:
+            raise ConflictError(f"Batch {batch.id} is running. See `nightcrew batch status {batch.id}`.")
+        changes = _queued(home, background) | {"cancel": False}
+        if "concurrency" in options.model_fields_set:
+            changes["concurrency"] = options.concurrency
+        if path := str(options.output.expanduser().resolve()) if options.output else batch.output:
+            file = Output(home, batch, path)
+            if options.overwrite or path != batch.output:
+                _take(home, Path(path), overwrite=options.overwrite)
+            file.check_ours()
+            changes |= {"output": path, "digest": file.digest()}
+        redone = ["failed", "cancelled"] if retry_failed else ["cancelled"] if batch.cancel else []
+        home.db.execute(
+            items.update()
+            .where(items.c.batch_id == batch.id, items.c.status.in_(redone))
+            .values(attempt=items.c.attempt + 1, earlier_cost=items.c.earlier_cost + items.c.cost, cost=0)
+            .values(run_id=None, status=None, output=None, error=None)
+        )
+        change(home, batch.id, **changes)
+        return _announce(home, batch.id)
+
+
+def cancel(home: Home, batch_id: str) -> Batch:
+    """Start no more items, and end those that have begun. The batch is cancelled once a driver has cleaned up."""
+    with home.db.write():
+        batch = records.get(home, batch_id)
+        if batch.finished_at:
+            raise ConflictError(f"Batch {batch.id} is over already: it {batch.status}.")
+        begun = select(items.c.run_id).where(items.c.batch_id == batch.id, *records.BEGUN)
+        home.db.execute(runs.update().where(runs.c.root.in_(begun), runs.c.status.in_(OPEN)).values(cancel=True))
+        change(home, batch.id, cancel=True)
+        return batch if batch.owner else wake(home, batch.id)
+
+
+def wake(home: Home, batch_id: str) -> Batch:
+    change(home, batch_id, **_queued(home, background=True))
+    return _announce(home, batch_id)
+
+
+def change(home: Home, batch_id: str, **columns: Any) -> None:
+    home.db.execute(batches.update().where(batches.c.id == batch_id).values(**columns))
+
+
+def reap(home: Home) -> None:
+    """Mark the batches of dead drivers as interrupted. Those that nobody was watching are queued to go on."""
+    for owner in home.db.values(select(batches.c.owner).where(batches.c.owner.is_not(None))):
+        if not owners.is_alive(home, owner):
+            lifecycle.reap(home)
+            wake_at = case((batches.c.background | batches.c.cancel, time.time()))
+            dead = batches.update().where(batches.c.owner == owner)
+            home.db.execute(dead.values(status="interrupted", owner=None, wake_at=wake_at))
+
+
+def _queued(home: Home, background: bool) -> dict[str, Any]:
+    driver = {"wake_at": time.time()} if background else {"wake_at": None, "owner": owners.me(home)}
+    return {"status": "queued", "error": None, "finished_at": None, "background": background, **driver}
+
+
+def _announce(home: Home, batch_id: str) -> Batch:
+    """See that a batch in the background gets a driver: the daemon, or else a process that ends with it."""
+    batch = records.get(home, batch_id)
+    if batch.wake_at and owners.daemon_runs(home):
+        home.db.after_commit(home.bell.ring)
+    elif batch.wake_at:
+        home.db.after_commit(lambda: dispatch.spawn(home, "batch", "work", batch_id))
+    return batch
+
+
+def _take(home: Home, path: Path, *, overwrite: bool) -> None:
+    for other in records.newest(home, batches.c.output == str(path), batches.c.status == "running"):
+        if other.owner and owners.is_alive(home, other.owner):
+            raise ConflictError(f"Batch {other.id} is writing {path}. Name another file, or cancel that batch.")
+    reserve(path, overwrite=overwrite)
