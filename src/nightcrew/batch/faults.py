@@ -10,14 +10,11 @@ PASSING = ("unreachable", "rate_limit")
 
 
 def shared_fault(home: Home, run: Run) -> str | None:
-    if run.reason == "backend" or (run.reason == "budget" and not _is_own_cap(run)):
+    """A run's own --max-cost is none: its note names that cap, and not `budget`."""
+    if run.reason == "backend":
         return run.reason
-    if run.reason != "model_error":
+    if run.reason not in ("model_error", "budget"):
         return None
     last_try = takewhile(lambda event: event.kind == "note", reversed(journal.read(home, run.id)[:-1]))
     fault = next((event.data.get("fault") for event in last_try), None)
-    return fault if fault in ("setup", *PASSING) else None
-
-
-def _is_own_cap(run: Run) -> bool:
-    return any(cap in (run.error or "") for cap in ("--max-cost", "per_call_max_usd"))
+    return fault if fault in ("setup", "budget", *PASSING) else None
