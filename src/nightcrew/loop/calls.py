@@ -99,4 +99,6 @@ async def _execute(call: Call) -> None:
 
 def _add_result(call: Call, result: object, **marks: Any) -> None:
     text = clip(call.session.home.env.mask(as_text(result)), RESULT_LIMIT) or "(no output)"
+    while call.session.remarks:
+        text += f"\n[{call.session.remarks.pop(0)}]"
     call.session.journal.add("result", key=call.key, name=call.name, text=text, **marks)

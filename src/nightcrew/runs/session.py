@@ -55,6 +55,7 @@ class Session:
         self.journal = Journal(self.home, run, partial(worker.observer.event, run))
         self.resumed = bool(self.journal.events)
         self.kept: dict[Hashable, Any] = {}
+        self.remarks: list[str] = []  # what the model is told with the next result of a call
 
         # Features may change these in `prepare`.
         self.spec = run.spec
