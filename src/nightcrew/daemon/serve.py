@@ -48,13 +48,17 @@ async def serve(home: Home) -> None:
         log.info("Stopping once the calls in flight have finished.")
         worker.draining = True
         dispatching.cancel()
-        draining, impatience = asyncio.create_task(dispatcher.drain()), asyncio.create_task(signals.get())
+        draining, impatience = asyncio.create_task(_drain(home, dispatcher)), asyncio.create_task(signals.get())
         await asyncio.wait([draining, impatience], return_when=asyncio.FIRST_COMPLETED)
         for tasks in ([draining, dispatching, impatience], services):
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
         log.info("The daemon has stopped.")
+
+
+async def _drain(home: Home, dispatcher: Dispatcher) -> None:
+    await asyncio.gather(dispatcher.drain(), *(feature.drain(home) for feature in home.features))
 
 
 def _dispatcher(home: Home) -> Dispatcher:

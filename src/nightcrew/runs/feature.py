@@ -52,6 +52,9 @@ class Feature:
     async def serve(self, home: Home) -> None:
         """Its work in the daemon, which cancels this to stop."""
 
+    async def drain(self, home: Home) -> None:
+        """The daemon is about to stop: start no more paid work, and wait for what is in flight. May be cancelled."""
+
     def examine(self, home: Home) -> Iterable[Finding]:
         """Its part of `doctor`, which spends nothing and sends nothing. May raise NightcrewError as a last finding."""
         return ()
