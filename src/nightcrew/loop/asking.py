@@ -3,8 +3,11 @@
 import asyncio
 import random
 import time
+from dataclasses import replace
 from functools import partial
 
+from nightcrew.budget import metering
+from nightcrew.budget.meter import BudgetError
 from nightcrew.errors import UsageError
 from nightcrew.loop.transcript import Transcript
 from nightcrew.loop.window import BYTES_PER_TOKEN, NoRoomError, fit
@@ -32,6 +35,10 @@ async def ask(session: Session, transcript: Transcript) -> None:
             faults[name] = ModelError("setup", str(error))
         except ModelError as error:
             faults[name] = error
+        except BudgetError as error:
+            if not faults:
+                raise metering.refusal(session, error) from None
+            faults[name] = ModelError("refused", str(error))  # the first model may yet be waited for
     raise _give_up(session, faults)
 
 
@@ -68,15 +75,20 @@ async def _ask_model(session: Session, transcript: Transcript, name: str) -> Non
 async def _request(session: Session, name: str, client: Client, request: Request, size: int) -> None:
     """One paid call, and its record."""
     journal, observer = session.journal, session.worker.observer
-    reply = await client.ask(request, partial(observer.text, session.run) if observer.streams(session.run) else None)
+    on_text = partial(observer.text, session.run) if observer.streams(session.run) else None
+    ticket = await metering.reserve(session, name, client, request, size)
+    try:
+        reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
+    except BaseException as error:
+        metering.unanswered(session, ticket, error)
+        raise
+    metering.answered(session, ticket, request, size, reply.usage)
     if flaw := _flaw(reply, request, size):
-        journal.add(
-            "note",
-            text="A reply was paid for, but could not be used.",
-            model=name,
-            usage=reply.usage,
-            partial=reply.text,
-        )
+        unusable = "A reply was paid for, but could not be used."
+        journal.note(unusable, model=name, usage=reply.usage, partial=reply.text)
+        if reply.finish == "length" and (cap := ticket.shortened_by):
+            cause = f"The reply was cut off at the {ticket.quote.output_tokens:,} tokens that {cap} left room for."
+            raise BudgetError(f"{cause} {cap.mend}", cap)
         raise flaw
     step = len(journal.events) + 1
     calls = [{"key": f"{step}.{index}", **vars(call)} for index, call in enumerate(reply.calls)]

@@ -1,0 +1,105 @@
+"""Showing and changing budgets. With no persona, it is the budget over all personas."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from io import StringIO
+from typing import Any
+
+from nightcrew.budget import ledger, meter
+from nightcrew.budget.caps import budget_of
+from nightcrew.config.fields import parse
+from nightcrew.config.load import read_yaml
+from nightcrew.config.settings import Budget
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.policy import personas
+from nightcrew.policy.guard import refuse_inside_a_run
+from nightcrew.text import read_text, replace_file
+from nightcrew.units import NANO, to_nano
+
+
+def show(home: Home, persona: str | None = None) -> dict[str, Any]:
+    """hal0's shape. `unpriced_calls` is there only if the spend leaves some out."""
+    budget = {
+        key: value for key in Budget.model_fields if (value := getattr(budget_of(home, persona), key)) is not None
+    }
+    meter.charge_abandoned(home)
+    spend = ledger.spend(home, persona)
+    spent = {"daily_usd": spend.today, "monthly_usd": spend.month, "lifetime_usd": spend.lifetime}
+    return {
+        "budget": budget,
+        "spend": dict(zip(("today_usd", "mtd_usd", "lifetime_usd"), (n / NANO for n in spent.values()), strict=True)),
+        "remaining": {key: max(to_nano(budget[key]) - spent[key], 0) / NANO for key in spent if key in budget},
+    } | ({"unpriced_calls": spend.unpriced_calls} if spend.unpriced_calls else {})
+
+
+def spend_by_day(home: Home, persona: str | None = None, days: int = 30) -> list[dict[str, Any]]:
+    """`day` and `cost_usd` for each of the last days, oldest first."""
+    first = ledger.today(home) - timedelta(days - 1)
+    spent = ledger.spend_by_day(home, persona, first)
+    dates = (str(first + timedelta(offset)) for offset in range(days))
+    return [{"day": day, "cost_usd": spent.get(day, 0) / NANO} for day in dates]
+
+
+def replace(home: Home, persona: str | None, caps: Mapping[str, Any]) -> dict[str, Any]:
+    """Make these the only caps."""
+    return change(home, persona, dict.fromkeys(Budget.model_fields) | dict(caps))
+
+
+def change(home: Home, persona: str | None, changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Set the keys that are given, and remove those that are None. The rest of the file stays as it is."""
+    refuse_inside_a_run("change a budget")
+    checked = parse(Budget, {key: value for key, value in changes.items() if value is not None})
+    values = {key: None if value is None else getattr(checked, key) for key, value in changes.items()}
+    with home.db.write():  # so that two changes at once both stand
+        if persona is None:
+            _edit_config(home, values)
+        else:
+            _edit_persona(home, persona, values)
+    return show(home, persona)
+
+
+def _edit_persona(home: Home, persona: str, values: dict[str, Any]) -> None:
+    import tomlkit
+
+    personas.load(home, persona)
+    document: Any = tomlkit.parse(personas.text_of(home, persona))
+    if "budget" not in document["persona"]:
+        inline = isinstance(document["persona"], tomlkit.items.InlineTable)
+        document["persona"]["budget"] = tomlkit.inline_table() if inline else tomlkit.table()
+    for key, value in values.items():
+        if value is None:
+            document["persona"]["budget"].pop(key, None)
+        else:
+            document["persona"]["budget"][key] = value
+    replace_file(personas.path_of(home, persona), tomlkit.dumps(document))
+
+
+def _edit_config(home: Home, values: dict[str, Any]) -> None:
+    """Only the lines of `budget` are written anew, for a YAML writer would restyle the others."""
+    from ruamel.yaml import YAML, YAMLError
+
+    path, yaml = home.path / "config.yaml", YAML()
+    yaml.preserve_quotes, yaml.width = True, 4096
+    document, text = (read_yaml(path), read_text(path)) if path.exists() else (None, "")
+    lines = text.splitlines(keepends=True)
+    if document is not None and document.fa.flow_style():
+        first, last = 0, len(lines)
+    elif document and "budget" in document:
+        first = document.lc.key("budget")[0]
+        last = min((line for line, *_ in document.lc.data.values() if line > first), default=len(lines))
+        while lines[last - 1].startswith(("#", "\n")):  # these belong to the next key
+            last -= 1
+    else:
+        lines = [f"{text.rstrip()}\n\n"] if text.strip() else []
+        first = last = len(lines)
+    try:
+        part = yaml.load("".join(lines[first:last])) or {}
+        budget = part["budget"] = part.get("budget") or {}
+        # Deleting a key would take the comments below it along. One with no value counts as left out.
+        budget.update({key: value for key, value in values.items() if value is not None or key in budget})
+        yaml.dump(part, written := StringIO())
+        yaml.load(text := "".join([*lines[:first], written.getvalue(), *lines[last:]]))
+    except YAMLError:
+        raise UsageError(f"{path}: Its YAML is too intricate to edit safely. Set `budget` there by hand.") from None
+    replace_file(path, text)

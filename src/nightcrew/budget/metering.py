@@ -1,0 +1,79 @@
+"""The meter, as a run's loop uses it: charges share the journal's commits, and warnings become its notes."""
+
+from dataclasses import dataclass
+
+from nightcrew.budget import meter
+from nightcrew.budget.caps import MAX_COST, PER_CALL
+from nightcrew.budget.ledger import Payer
+from nightcrew.budget.meter import BudgetError, Quote, Ticket
+from nightcrew.models.request import Client, ModelError, Request
+from nightcrew.policy.personas import DEFAULT
+from nightcrew.runs.journal import Usage
+from nightcrew.runs.outcome import Failed
+from nightcrew.runs.session import Session
+from nightcrew.units import format_cost
+
+PROVIDER_PREAMBLE = 600  # tokens that a provider adds to a prompt, above all to explain tools
+
+
+@dataclass(frozen=True)
+class _Counted:
+    """The last request to a model, and how many tokens its provider found in it."""
+
+    request: Request
+    size: int
+    tokens: int
+
+    def begins(self, later: Request) -> bool:
+        known = self.request
+        return (known.system, known.tools, known.messages) == (
+            later.system,
+            later.tools,
+            later.messages[: len(known.messages)],
+        )
+
+
+async def reserve(session: Session, model: str, client: Client, request: Request, size: int) -> Ticket:
+    """A token is at least a byte. That is some four times too many, so it is assumed only of what is new."""
+    counted: _Counted | None = session.kept.get((_Counted, model))
+    tokens = counted.tokens + size - counted.size if counted and counted.begins(request) else size
+    payer = Payer(session.spec.persona or DEFAULT, session.run.id, session.run.root, session.spec.max_cost)
+    quote = Quote(model, client.cost, tokens + PROVIDER_PREAMBLE, request.max_output_tokens)
+    return await meter.reserve(session.home, payer, quote)
+
+
+def answered(session: Session, ticket: Ticket, request: Request, size: int, usage: Usage) -> None:
+    """The charge is written by the commit that holds the reply."""
+    if usage.input_tokens:
+        session.kept[_Counted, ticket.quote.model] = _Counted(request, size, usage.input_tokens)
+    _stage(session, ticket, usage)
+
+
+def unanswered(session: Session, ticket: Ticket, error: BaseException) -> None:
+    """A provider that refuses a call does not bill it. One that we stopped waiting for may."""
+    if not isinstance(error, ModelError) or error.fault == "timeout":
+        _stage(session, ticket, Usage())
+        if worst := ticket.quote.worst:
+            text = f"A model call was left in flight. It is charged at its worst case, {format_cost(worst)}."
+            session.journal.add("note", Usage(cost=worst), text=text)
+    elif ticket.reservation:
+        _stage(session, ticket, None)
+    else:
+        return
+    session.journal.commit()
+
+
+def _stage(session: Session, ticket: Ticket, usage: Usage | None) -> None:
+    def settle() -> None:
+        for warning in meter.settle(session.home, ticket, usage):
+            session.journal.add("note", text=f"Warning: {warning}")
+
+    session.journal.stage(settle)
+
+
+def refusal(session: Session, error: BudgetError) -> Failed:
+    """The note's `fault` is "budget" if other runs will be refused too, and else names this run's own cap."""
+    cap = error.cap
+    fault = cap.key if cap and cap.key in (MAX_COST, PER_CALL) and cap.limit else "budget"
+    session.journal.add("note", text="The budget allows no further model call.", fault=fault)
+    return Failed("budget", str(error))

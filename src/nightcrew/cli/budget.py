@@ -1,0 +1,94 @@
+"""`budget`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from nightcrew.app import open_home
+from nightcrew.budget import accounts
+from nightcrew.budget.caps import NAMES, PER_CALL
+from nightcrew.cli.common import Json, print_json, print_table, tell, warn
+from nightcrew.cli.watch import usd_in_words
+from nightcrew.config.fields import InvalidError
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.policy import personas
+
+BAR = 20
+app = typer.Typer()
+Persona = Annotated[str | None, typer.Option(metavar="ID", help="This persona's budget. Default: the one over all.")]
+
+
+def _cap(what: str, *names: str) -> Any:
+    return typer.Option(*names, metavar="USD", help=f"The cap for {what}; `none` removes it.")
+
+
+@app.command()
+def show(persona: Persona = None, json: Json = False) -> None:
+    """Draw spend against caps."""
+    home = open_home()
+    shown = accounts.show(home, persona)
+    if json:
+        return print_json(shown)
+    _draw({persona: shown} | ({} if persona else _of_personas(home)))
+
+
+@app.command("set")
+def set_caps(
+    persona: Persona = None,
+    daily: Annotated[str | None, _cap("a day", "--daily", "--daily-usd")] = None,
+    monthly: Annotated[str | None, _cap("a calendar month", "--monthly", "--monthly-usd")] = None,
+    lifetime: Annotated[str | None, _cap("all time", "--lifetime", "--lifetime-usd")] = None,
+    per_call: Annotated[str | None, _cap("one model call", "--per-call", "--per-call-max-usd")] = None,
+    hard: Annotated[
+        bool | None,
+        typer.Option("--hard/--soft", "--hard-cap/--no-hard-cap", help="Refuse a call past a cap, or only report it."),
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Change the caps that you name. Runs in progress follow at their next model call."""
+    typed = {key: usd for key, usd in zip(NAMES, (daily, monthly, lifetime, per_call), strict=True) if usd is not None}
+    changes: dict[str, Any] = {key: None if usd.lower() == "none" else usd.lstrip("$") for key, usd in typed.items()}
+    if not (changes := changes | ({} if hard is None else {"hard_cap": hard})):
+        raise UsageError("Name a cap to set, as in `nightcrew budget set --daily 5`.")
+    try:
+        shown = accounts.change(open_home(), persona, changes)
+    except InvalidError as error:
+        key = str(error.path[0])
+        raise UsageError(f"--{NAMES[key]}: '{typed[key]}' is no cap. Write USD like 5 or 0.25, or `none`.") from None
+    print_json(shown) if json else _draw({persona: shown})
+
+
+def _of_personas(home: Home) -> dict[str | None, dict[str, Any]]:
+    """Those that have a cap, or have spent."""
+    found: dict[str | None, dict[str, Any]] = {}
+    for persona in personas.ids(home):
+        try:
+            shown = accounts.show(home, persona)
+        except UsageError as error:
+            warn(str(error))
+            continue
+        if shown["budget"].keys() & NAMES or shown["spend"]["lifetime_usd"]:
+            found[persona] = shown
+    return found
+
+
+def _draw(budgets: dict[str | None, dict[str, Any]]) -> None:
+    rows = []
+    for persona, shown in budgets.items():
+        for key, spent in zip(NAMES, [*shown["spend"].values(), None], strict=True):
+            cap = shown["budget"].get(key)
+            if cap is not None or key != PER_CALL:
+                limit = None if cap is None else usd_in_words(cap) + ("" if shown["budget"]["hard_cap"] else " soft")
+                used = None if spent is None else usd_in_words(spent)
+                rows.append((persona or "(all)", NAMES[key], used, limit, _bar(spent, cap)))
+    print_table(("persona", "period", "spent", "cap", "used"), rows)
+    if unpriced := next(iter(budgets.values())).get("unpriced_calls"):
+        tell(f"Model calls of unknown price, which this leaves out: {unpriced}.", "yellow")
+
+
+def _bar(spent: float | None, cap: float | None) -> str | None:
+    if spent is None or cap is None:
+        return None
+    share = spent / cap if cap else 1
+    return f"{'█' * round(min(share, 1) * BAR):░<{BAR}} {share:.0%}"
