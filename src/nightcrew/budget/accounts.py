@@ -77,7 +77,8 @@ def _edit_persona(home: Home, persona: str, values: dict[str, Any]) -> None:
 
 def _edit_config(home: Home, values: dict[str, Any]) -> None:
     """Only the lines of `budget` are written anew, for a YAML writer would restyle the others."""
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
 
     path, yaml = home.path / "config.yaml", YAML()
     yaml.preserve_quotes, yaml.width = True, 4096
