@@ -17,6 +17,7 @@ FEATURES = (
     "nightcrew.memory.tools:Remembering",
     "nightcrew.subagents.feature:Subagents",
     "nightcrew.remote.feature:Remote",
+    "nightcrew.agents.feature:OutsideAgents",
     "nightcrew.bus.feature:Bus",
     "nightcrew.mcp.feature:McpServers",
     "nightcrew.runs.plugins:Plugins",
@@ -24,6 +25,9 @@ FEATURES = (
     "nightcrew.budget.feature:Budgets",
     "nightcrew.delivery.feature:Delivery",
     "nightcrew.upkeep.feature:Upkeep",
+    "nightcrew.board.feature:Board",
+    "nightcrew.telegram.feature:Telegram",
+    "nightcrew.web.feature:Web",
 )
 
 

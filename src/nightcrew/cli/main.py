@@ -30,6 +30,8 @@ SECTIONS = {
         "cron": ("cron:app", "Schedule prompts."),
         "runs": ("runs:app", "See, follow, cancel and continue runs."),
         "batch": ("batch:app", "Run one prompt over many items."),
+        "board": ("board:app", "Cards that become runs."),
+        "dashboard": ("dashboard:dashboard", "Print the link that signs you in to the dashboard."),
         "daemon": ("daemon:app", "The process that fires jobs and sends their results."),
     },
     "Control": {
@@ -40,6 +42,7 @@ SECTIONS = {
     },
     "Other machines and agents": {
         "remote": ("remote:app", "Hand a task to an agent on another machine."),
+        "agent": ("agent:app", "Install and govern Hermes or OpenCode."),
         "bus": ("bus:app", "Messages between agents."),
         "mcp": ("mcp:mcp", "Serve the cron, memory, remote and bus tools to another agent, on stdio."),
         "workers": ("workers:workers", "The daemons and commands that are working on this database."),

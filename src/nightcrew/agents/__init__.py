@@ -1,0 +1,1 @@
+"""Installing and running outside agents."""

@@ -1,0 +1,1 @@
+"""The operator board: cards that become runs."""

@@ -1,0 +1,5 @@
+from nightcrew.runs.feature import Feature
+
+
+class Board(Feature):
+    pass

@@ -1,0 +1,1 @@
+"""Telegram, inbound: buttons, replies and chats."""
