@@ -153,3 +153,14 @@ def test_the_python_api_takes_any_list(crew, model):
     assert (done.status, [result["output"]["n"] for result in done.results]) == ("succeeded", [0, 1, 2])
     with pytest.raises(nightcrew.NightcrewError, match="list of items"):
         nightcrew.run_batch("{item}", "abc")
+
+
+def test_a_spent_budget_pauses_the_batch_but_an_items_own_cap_does_not(crew, model, batch):
+    found = batch("abc", "--max-cost", "0.000001", "--json").json
+    assert (found["status"], found["failed"]) == ("failed", 3)
+    crew.configure(budget={"daily_usd": 0.0001})
+    found = batch(range(20), "--overwrite", "--json").json
+    assert (found["status"], found["failed"], model.requests) == ("paused", 0, [])
+    crew.configure(budget={"daily_usd": 5})
+    assert crew("batch", "resume").code == 0
+    assert batch.column("status") == ["succeeded"] * 20

@@ -50,7 +50,7 @@ class Service:
         operations.reap(home)
         # One that is still ours, but has no driver, met a database that failed.
         for batch in records.newest(home, or_(batches.c.wake_at <= now, batches.c.owner == owners.me(home))):
-            if batch.id not in self._driving and not self._draining:
+            if batch.id not in self._driving and not self._draining and operations.is_here(home, batch):
                 driver = Driver(home, batch)
                 self._driving[batch.id] = driver, asyncio.create_task(self._drive(driver))
         return None
@@ -68,7 +68,7 @@ class Service:
 
 async def work_detached(home: Home, batch_id: str) -> Batch:
     """Stand in for a daemon until the batch needs no driver, or a real daemon is there to take it."""
-    while (batch := records.get(home, batch_id)).wake_at and not owners.daemon_runs(home):
+    while (batch := records.get(home, batch_id)).wake_at and not owners.daemon_runs(home, batch.queue):
         if batch.wake_at <= time.time():
             await Driver(home, batch).drive()
         else:

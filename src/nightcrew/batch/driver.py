@@ -179,6 +179,8 @@ class Driver:
             self._stop(str(error))
 
     def _release(self) -> None:
+        if records.get(self.home, self.batch.id).owner != owners.me(self.home):
+            return  # in a cluster, a driver that was silent for long has been replaced
         self._write(Output.catch_up)
         with self.home.db.write():  # so that no result comes between the file's end and the status
             self._write(Output.finish)

@@ -4,7 +4,6 @@ import glob
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NoReturn
@@ -44,9 +43,14 @@ def parse(text: str, source: str, wanted: Sequence[str] = (), format: str | None
     if format not in (None, *FORMATS):
         raise unknown("format", str(format), FORMATS)
     text = text.removesuffix("\x1a")  # how DOS programs end a file
+    if fenced := re.fullmatch(r"\s*```\w*\n(.*)\n```\s*", text, re.DOTALL):  # as copied from a chat
+        text = f"\n{fenced[1]}"
     if format is None and text.lstrip().startswith(("{", "[")):
-        with suppress(*(() if wanted else (UsageError,))):  # else they are lines that begin with a bracket
+        try:
             return parse(text, source, wanted, "json")
+        except UsageError:
+            if wanted or re.match(r"\s*[\[{]\s*[\n{\"]", text):  # else they are lines that begin with a bracket
+                raise
     match format or ("csv" if wanted else "lines"):
         case "lines":
             return Input(source, [item for line in text.split("\n") if (item := line.strip())])
@@ -54,11 +58,14 @@ def parse(text: str, source: str, wanted: Sequence[str] = (), format: str | None
             fields, rows, remarks = read_sheet(text, source, wanted)
             return Input(source, rows, fields=fields, remarks=remarks)
     values = json_values(text, source)
-    if format == "json" and len(values) == 1:
-        if isinstance(values[0], list):
-            return Input(source, values[0])
-        if isinstance(values[0], dict) and "\n" in text.strip():
-            raise UsageError(f"{source} holds one JSON object. A batch needs an array of items, or one item a line.")
+    match values:
+        case [list() as array]:
+            return Input(source, array)
+        case [dict() as whole] if format == "json" and any(isinstance(value, list) for value in whole.values()):
+            raise UsageError(
+                f"{source} holds one JSON object with an array inside. "
+                "Give just that array, or add --format jsonl if the object is the one item."
+            )
     return Input(source, values)
 
 

@@ -56,6 +56,8 @@ def plan(home: Home, spec: RunSpec, given: Input, options: Options, schema: dict
         raise UsageError(f"{given.source} is empty: it has no items.")
     if total > ITEM_LIMIT:
         raise UsageError(f"{given.source} has more than the limit of {ITEM_LIMIT:,} items. Split it.")
+    if spec.label and spec.label not in home.config.daemon.labels:
+        raise UsageError(f"A batch stays on its machine. Start it on one with '{spec.label}' in daemon.labels.")
     spec = lifecycle.admit(home, spec).noting("batch", {"schema": schema} if schema else {})
     output = options.output and spec.local_path(str(options.output)).resolve()
     if output:
@@ -81,6 +83,7 @@ def create(home: Home, planned: Plan, *, background: bool) -> Batch:
         "id": batch_id,
         "spec": home.env.mask(spec.model_dump(mode="json", exclude_defaults=True)),
         **home.env.mask({"source": given.source, "files": given.files, "fields": given.fields}),
+        "queue": f"machine:{spec.machine}",
         "total": planned.total,
         "concurrency": planned.options.concurrency,
         "output": planned.output and str(planned.output),
@@ -109,6 +112,8 @@ def resume(home: Home, batch_id: str, options: Options, *, background: bool, ret
         batch = records.get(home, batch_id)
         if batch.owner:
             raise ConflictError(f"Batch {batch.id} is running. See `nightcrew batch status {batch.id}`.")
+        if not is_here(home, batch):
+            raise ConflictError(f"Batch {batch.id} has its files on {batch.queue}. Resume it there.")
         changes = _queued(home, background) | {"cancel": False}
         if "concurrency" in options.model_fields_set:
             changes["concurrency"] = options.concurrency
@@ -146,6 +151,10 @@ def wake(home: Home, batch_id: str) -> Batch:
     return _announce(home, batch_id)
 
 
+def is_here(home: Home, batch: Batch) -> bool:
+    return not home.db.shared or batch.queue in owners.queues_here(home)
+
+
 def change(home: Home, batch_id: str, **columns: Any) -> None:
     home.db.execute(batches.update().where(batches.c.id == batch_id).values(**columns))
 
@@ -168,7 +177,7 @@ def _queued(home: Home, background: bool) -> dict[str, Any]:
 def _announce(home: Home, batch_id: str) -> Batch:
     """See that a batch in the background gets a driver: the daemon, or else a process that ends with it."""
     batch = records.get(home, batch_id)
-    if batch.wake_at and owners.daemon_runs(home):
+    if batch.wake_at and (owners.daemon_runs(home, batch.queue) or not is_here(home, batch)):
         home.db.after_commit(home.bell.ring)
     elif batch.wake_at:
         home.db.after_commit(lambda: dispatch.spawn(home, "batch", "work", batch_id))

@@ -3,7 +3,6 @@
 import csv
 import hashlib
 import io
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from nightcrew.home import Home
 from nightcrew.runs.tools import as_text
 
 KEYS = ("index", "item", "status", "output", "error", "run_id")
+_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}  # which some readers split on
 _FORMULA = re.compile(r"(?![+-]?\d+(?:[.,]\d+)?\Z)(?:[\t\r]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20])")
 
 
@@ -117,7 +117,7 @@ class Output:
     def _line(self, row: Item) -> bytes:
         found = result(self._batch, row)
         if not self._csv:
-            return json.dumps(found).encode() + b"\n"
+            return f"{as_text(found).translate(_LINE_BREAKS)}\n".encode(errors="backslashreplace")
         data = found["output"] if isinstance(found["output"], dict) else {}
         fields = [row["item"][name] for name in self._batch.fields]
         return _csv_line([*found.values(), *fields, *map(data.get, self._properties)])

@@ -30,6 +30,7 @@ class Batch:
 
     id: str
     spec: dict[str, Any]
+    queue: str
     source: str
     files: bool
     fields: list[str]

@@ -33,7 +33,7 @@ def read_sheet(text: str, source: str, wanted: Sequence[str]) -> tuple[list[str]
     fields = [name for name in names if name]
     remarks = [f"{source}, line {line} is above the header, and was left out." for line, _ in rows[:top]]
     remarks.append(f"{source} has the columns: {one_line(', '.join(fields), 200)}")
-    return fields, [_record(names, row, source) for row in rows[top + 1 :] if row[1] != rows[top][1]], remarks
+    return fields, [_record(names, row, source) for row in rows[top + 1 :]], remarks
 
 
 def _rows(text: str, separator: str, source: str) -> Iterator[Row]:
@@ -65,12 +65,12 @@ def _fit(rows: list[Row], wanted: Sequence[str]) -> tuple[bool, bool, int]:
 
 
 def _header_at(rows: list[Row], wanted: Sequence[str]) -> int:
-    """The first row that has the prompt's fields; failing that, the first that is as full as most."""
+    """The first row that has the prompt's fields; failing that, the first that is over half as full as most."""
     if wanted and (named := [at for at, (_, cells) in enumerate(rows) if set(wanted) <= set(cells)]):
         return named[0]
     filled = [sum(map(bool, cells)) for _, cells in rows]
     usual = Counter(reversed(filled)).most_common(1)[0][0]
-    return next(at for at, count in enumerate(filled) if count >= usual or count > max(usual / 2, 1) + 1)
+    return next(at for at, count in enumerate(filled) if count > usual / 2)
 
 
 def _names(header: Row, source: str) -> list[str]:

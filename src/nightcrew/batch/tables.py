@@ -8,6 +8,7 @@ batches = Table(
     metadata,
     Column("id", String, primary_key=True),
     Column("spec", JSON, nullable=False),  # of each item's run, with the prompt still a template
+    Column("queue", String, nullable=False),  # its machine's, because the output file is there
     Column("source", Text, nullable=False),
     Column("files", Boolean, nullable=False),  # each item is a path, and its text is attached
     Column("fields", JSON, nullable=False),  # the columns of a CSV input
