@@ -1,5 +1,73 @@
-from nightcrew.runs.feature import Feature
+import asyncio
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from nightcrew.bell import LONGEST_WAIT
+from nightcrew.bus import mailboxes
+from nightcrew.bus.tools import CAUTION, bus_broadcast, bus_drain, bus_peers, bus_send, drained, take
+from nightcrew.errors import unknown
+from nightcrew.home import Home
+from nightcrew.runs.feature import Feature, Finding
+from nightcrew.runs.outcome import Outcome
+from nightcrew.runs.session import Session
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tools import Tool, as_text
 
 
 class Bus(Feature):
-    pass
+    def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
+        is_set_up = home.config.bus.name or home.config.bus.mcp_server or "bus" in spec.notes
+        return (bus_send, bus_broadcast, bus_peers, bus_drain) if is_set_up else ()
+
+    async def prepare(self, session: Session) -> None:
+        watches = session.spec.notes.get("bus", {}).get("watch")
+        if not session.begun and (watches or _is_chat(session)):
+            # Attachments last only as long as this process, so they are built from the journal.
+            if messages := drained(session.journal.events) or _take(session):
+                session.attachments.append(_framed(messages))
+            elif watches:
+                raise Outcome("skipped", "gate", "The mailbox is empty.")
+        elif _is_chat(session) and _turn_is_new(session):
+            with session.journal.transaction():
+                if messages := _take(session):
+                    session.journal.add("user", text="[Messages arrived on the bus.]", attached=[_framed(messages)])
+
+    async def serve(self, home: Home) -> None:
+        while True:
+            if home.config.bus.mcp_server:
+                from nightcrew.bus.bridge import Bridge
+
+                await Bridge(home).serve()
+            await asyncio.sleep(LONGEST_WAIT)
+
+    def examine(self, home: Home) -> Iterator[Finding]:
+        if (adapter := home.config.bus.mcp_server) and adapter not in home.config.mcp_servers:
+            yield Finding("bus", "failed", f"bus.mcp_server: {unknown('MCP server', adapter, home.config.mcp_servers)}")
+        for name in mailboxes.known(home):
+            full = (count := mailboxes.unread(home, name)) >= mailboxes.MAILBOX_LIMIT
+            if full or name == home.config.bus.name:
+                yield Finding("bus", "warning" if full else "ok", f"The mailbox '{name}' has {count:,} unread.")
+
+
+def _is_chat(session: Session) -> bool:
+    """A person's conversation that may read the bus. A single prompt leaves the mailbox alone."""
+    spec = session.spec
+    return "bus_drain" in session.tools and spec.by_person and not spec.host and ("chat" in spec.notes or session.begun)
+
+
+def _turn_is_new(session: Session) -> bool:
+    """Whether a later message of the person's has just come, and nothing has been done about it."""
+    turn = session.journal.turn()
+    kinds = [event.kind for event in turn if event.kind in ("user", "model")]
+    return kinds == ["user"] and len(turn) < len(session.journal.events)
+
+
+def _take(session: Session) -> list[dict[str, Any]]:
+    with session.journal.transaction():
+        return [message.described() for message in take(session)]
+
+
+def _framed(messages: list[dict[str, Any]]) -> str:
+    """One line of JSON each, so that no text can pass for the frame or for another message."""
+    lines = (as_text({key: message[key] for key in ("id", "from", "source", "body")}) for message in messages)
+    return "\n".join([f"[Bus messages. {CAUTION}]", *lines])
