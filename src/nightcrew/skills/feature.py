@@ -1,5 +1,44 @@
-from nightcrew.runs.feature import Feature
+from collections.abc import Iterator, Sequence
+
+from nightcrew.home import Home
+from nightcrew.runs.feature import Feature, Finding
+from nightcrew.runs.session import Session
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tools import Call, Tool, tool
+from nightcrew.skills import library
+
+
+@tool("read")
+async def skill_read(call: Call, name: str) -> str:
+    """Read a skill, or NAME/PATH for a file that it mentions."""
+    name, _, relative = name.partition("/")
+    skill = library.find(call.session.home, name)
+    return skill.read(relative) if relative else str(skill)
 
 
 class Skills(Feature):
-    pass
+    def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
+        return [skill_read] if library.paths(home) else []
+
+    def admit(self, home: Home, spec: RunSpec) -> RunSpec:
+        for name in spec.skill:
+            library.find(home, name)
+        return spec
+
+    async def prepare(self, session: Session) -> None:
+        home, attached = session.home, dict.fromkeys(session.spec.skill)
+        if not session.begun:
+            session.attachments += [str(library.find(home, name)) for name in attached]
+        if skill_read.name in session.tools:
+            skills, _ = library.survey(home)
+            if lines := [f"- {skill.name}: {skill.summary}" for skill in skills if skill.name not in attached]:
+                session.instructions.append(
+                    "\n".join(["# Skills", "If one fits the task, skill_read it first.", *lines])
+                )
+
+    def examine(self, home: Home) -> Iterator[Finding]:
+        skills, faults = library.survey(home)
+        if skills:
+            yield Finding("skills", "ok", ", ".join(skill.name for skill in skills))
+        for fault in faults:
+            yield Finding("skills", "warning", fault)
