@@ -6,8 +6,9 @@ from typing import Annotated
 import typer
 
 from nightcrew.app import open_home
-from nightcrew.cli.common import Json, print_json, say, tell
+from nightcrew.cli.common import Json, print_json, say, tell, warn
 from nightcrew.daemon import control
+from nightcrew.daemon import install as service
 from nightcrew.home import Home
 from nightcrew.runs import owners
 from nightcrew.units import format_time, iso
@@ -53,6 +54,29 @@ def status(json: Json = False) -> None:
     found = control.status(home)
     _print(home, found, json)
     raise typer.Exit(0 if found.ticking else 1)
+
+
+@app.command()
+def install(
+    start: Annotated[bool, typer.Option(help="Enable and start the service, or only write its file.")] = True,
+    json: Json = False,
+) -> None:
+    """Keep the daemon running as a systemd user unit, or as a launchd agent on macOS, with this shell's PATH."""
+    change = service.install(open_home(), start=start)
+    _print_change(change, "started", f"Wrote {change.path}{', and started it' if change.done else ''}.", json)
+
+
+@app.command()
+def uninstall(json: Json = False) -> None:
+    """Stop and remove the service. Jobs and runs stay."""
+    change = service.uninstall(open_home())
+    _print_change(change, "removed", f"Removed {change.path}." if change.done else "No service was installed.", json)
+
+
+def _print_change(change: service.Change, done: str, words: str, json: bool) -> None:
+    print_json({"path": change.path, done: change.done, "warnings": change.warnings}) if json else say(words)
+    for warning in change.warnings:
+        warn(warning)
 
 
 def in_words(home: Home, found: control.Status) -> str:
