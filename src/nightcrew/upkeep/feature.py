@@ -1,5 +1,36 @@
+import asyncio
+import logging
+import os
+import shutil
+import time
+from pathlib import Path
+
+from nightcrew.home import Home
 from nightcrew.runs.feature import Feature
+
+ROUND_EVERY = 600.0
+STEP_PAUSE = 0.05
+STDERR_BYTES = 5_000_000
+log = logging.getLogger(__name__)
 
 
 class Upkeep(Feature):
-    pass
+    async def serve(self, home: Home) -> None:
+        from nightcrew.upkeep.retention import prune
+
+        while True:
+            rotate(home.path / "logs" / "stderr.log")
+            pruned = 0
+            for count in prune(home, time.time() - home.config.retention):
+                pruned += count
+                await asyncio.sleep(STEP_PAUSE)
+            if pruned:
+                log.info("Pruned %s runs, messages and memory versions that were past `retention`.", pruned)
+            await asyncio.sleep(ROUND_EVERY)
+
+
+def rotate(path: Path) -> None:
+    """Copy and cut, because the processes that append to this file keep it open."""
+    if path.exists() and path.stat().st_size > STDERR_BYTES:
+        shutil.copy(path, f"{path}.1")
+        os.truncate(path, 0)

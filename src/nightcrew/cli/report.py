@@ -1,0 +1,78 @@
+"""`report`."""
+
+import time
+from collections.abc import Iterable
+from typing import Annotated, Any
+
+import typer
+
+from nightcrew.app import open_home
+from nightcrew.cli.common import Json, print_json, say, short_time
+from nightcrew.text import one_line
+from nightcrew.units import format_cost, parse_duration, parse_time, to_nano
+from nightcrew.upkeep import report as morning
+
+LINES = 20
+
+
+def report(
+    since: Annotated[str, typer.Option(metavar="WHEN", help="A duration, or a time such as 2027-03-01 08:00.")] = "24h",
+    json: Json = False,
+) -> None:
+    """What ran, what failed and why, what was not delivered, what waits for you, and what it cost."""
+    home = open_home()
+    start = parse_time(since, home.zone) if "-" in since[1:] else time.time() - parse_duration(since)
+    page = morning.report(home, start)
+    if json:
+        return print_json(page)
+    say(f"Since {short_time(page['since'])}: {_counts(page['counts']) or 'nothing ran'}. Cost: {_cost(page)}.")
+    if page["active_jobs"] and not page["daemon_running"]:
+        say("No daemon is running, so no job fires. Start one with `nightcrew daemon start`.")
+    failed, skipped = ([each for each in page["problems"] if each["status"] == s] for s in ("failed", "skipped"))
+    needs_you = [
+        _section("Waiting for you", map(_open_run, page["waiting"]), "approvals list"),
+        _section("Failed", map(_problem, failed), "runs logs ID"),
+        _section("Not delivered", map(_delivery, page["undelivered"]), "deliveries list"),
+        _section("Held up", map(_open_run, page["stalled"]), "runs resume ID"),
+        _section("Did not run", map(_problem, skipped), "cron history"),
+    ]
+    _section("Ran", (f"{_name(job)}: {_counts(job['counts'])}" for job in page["jobs"]), "runs list")
+    if not any(needs_you):
+        say("\nNothing failed, and nothing waits for you.")
+
+
+def _section(title: str, entries: Iterable[str], command: str) -> bool:
+    if lines := list(entries):
+        say(f"\n{title} (nightcrew {command})")
+        for line in lines[:LINES]:
+            say(f"  {one_line(line, 240)}")
+        if len(lines) > LINES:
+            say("  … and more, which --json lists.")
+    return bool(lines)
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {status}" for status, count in counts.items())
+
+
+def _cost(page: dict[str, Any]) -> str:
+    known = format_cost(to_nano(page["known_cost_usd"]))
+    return f"{known}, and calls whose price is unknown" if page["cost_usd"] is None else known
+
+
+def _name(entry: dict[str, Any]) -> str:
+    return entry["job"] or "(no job)"
+
+
+def _open_run(run: dict[str, Any]) -> str:
+    return f"{run['id'][:11]}  {_name(run)}: {run['error'] or run['status']}"
+
+
+def _problem(problem: dict[str, Any]) -> str:
+    when = f"{problem['count']:,} times, last " if problem["count"] > 1 else ""
+    facts = f"{problem['reason']}, {when}{str(short_time(problem['last_at']))[:20]}"
+    return f"{problem['run_id'][:11]}  {_name(problem)} ({facts}): {problem['error']}"
+
+
+def _delivery(delivery: dict[str, Any]) -> str:
+    return f"{delivery['id'][:11]}  {delivery['target']} is {delivery['status']}. {delivery['error'] or ''}"

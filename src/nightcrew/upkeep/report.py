@@ -1,0 +1,81 @@
+"""The morning page, as JSON."""
+
+import time
+from typing import Any
+
+from sqlalchemy import ColumnElement, func, or_, select
+
+from nightcrew.delivery import outbox
+from nightcrew.home import Home
+from nightcrew.runs import lifecycle, owners, records
+from nightcrew.runs.outcome import OPEN
+from nightcrew.runs.tables import runs
+from nightcrew.schedule.jobs import jobs
+from nightcrew.units import NANO, iso
+
+LISTED = 100
+_TOP = runs.c.root == runs.c.id  # a subagent's work and faults are its parent's to tell
+
+
+def report(home: Home, since: float) -> dict[str, Any]:
+    """What ended after `since`, and all that is still open. A list of runs or deliveries holds the newest LISTED."""
+    lifecycle.reap(home)
+    recent = or_(runs.c.finished_at >= since, runs.c.finished_at.is_(None))
+    by_job = _by_job(home, recent)
+    counts: dict[str, int] = {}
+    for job in by_job:
+        counts |= {status: counts.get(status, 0) + count for status, count in job["counts"].items()}
+    sent = outbox.outbox.c
+    undelivered = (sent.status == "pending") | (sent.status.in_(("failed", "unconfirmed")) & (sent.created_at >= since))
+    asks = (runs.c.status == "waiting") & runs.c.reason.is_(None)
+    return {
+        "since": iso(since, home.zone),
+        "until": iso(time.time(), home.zone),
+        "daemon_running": owners.daemon_runs(home),
+        "active_jobs": home.db.value(select(func.count()).where(jobs.c.status == "active")),
+        "counts": counts,
+        "jobs": by_job,
+        "failed": _described(home, recent, runs.c.status == "failed"),
+        "problems": _problems(home, recent),
+        "undelivered": outbox.deliveries(home, undelivered, limit=LISTED),
+        "waiting": _described(home, asks),
+        "stalled": _described(home, runs.c.status.in_(set(OPEN) - {"queued", "running"}), ~asks),
+        **_cost(home, since, recent),
+    }
+
+
+def _described(home: Home, *conditions: ColumnElement[bool]) -> list[dict[str, Any]]:
+    return records.describe(home, records.newest(home, _TOP, *conditions, limit=LISTED))
+
+
+def _by_job(home: Home, recent: ColumnElement[bool]) -> list[dict[str, Any]]:
+    """Runs that belong to no job come last, under None."""
+    keys = runs.c.job, runs.c.status
+    query = select(*keys, func.count().label("runs")).where(_TOP, recent).group_by(*keys)
+    counts: dict[str | None, dict[str, int]] = {}
+    for row in home.db.rows(query.order_by(runs.c.job.nulls_last(), runs.c.status.desc())):
+        counts.setdefault(row["job"], {})[row["status"]] = row["runs"]
+    return [{"job": job, "counts": found} for job, found in counts.items()]
+
+
+def _problems(home: Home, recent: ColumnElement[bool]) -> list[dict[str, Any]]:
+    """Each job's failures and lost slots by reason, so that a job which fails every minute hides no other."""
+    keys = runs.c.job, runs.c.status, runs.c.reason
+    lost = (runs.c.status == "failed") | ((runs.c.status == "skipped") & (runs.c.reason != "gate"))
+    ranked = (
+        select(*keys, runs.c.error, runs.c.id.label("run_id"), runs.c.finished_at.label("last_at"))
+        .add_columns(func.count().over(partition_by=keys).label("count"))
+        .add_columns(func.row_number().over(partition_by=keys, order_by=runs.c.finished_at.desc()).label("rank"))
+        .where(_TOP, recent, lost)
+        .subquery()
+    )
+    latest = select(*(each for each in ranked.c if each.name != "rank")).where(ranked.c.rank == 1)
+    found = home.db.rows(latest.order_by(ranked.c.last_at.desc()))
+    return [dict(row) | {"last_at": iso(row["last_at"], home.zone)} for row in found]
+
+
+def _cost(home: Home, since: float, recent: ColumnElement[bool]) -> dict[str, Any]:
+    query = select(func.sum(runs.c.cost).label("known"), (func.count() - func.count(runs.c.cost)).label("unpriced"))
+    [total] = home.db.rows(query.where(recent))
+    known = int(total["known"] or 0) / NANO
+    return {"cost_usd": None if total["unpriced"] else known, "known_cost_usd": known}
