@@ -73,7 +73,6 @@ def flaw(schema: Schema, answer: str) -> str | None:
         return f"The answer is not JSON: {error}."
     # With a registry of its own, a validator fetches no $ref.
     validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
-    error = best_match(validator.iter_errors(data))
-    return (
-        f"The answer does not fit the schema, at {error.json_path}: {one_line(error.message, 500)}." if error else None
-    )
+    if misfit := best_match(validator.iter_errors(data)):
+        return f"The answer does not fit the schema, at {misfit.json_path}: {one_line(misfit.message, 500)}."
+    return None

@@ -208,7 +208,7 @@ async def _attend(home: Home, batch: Batch, driver: Driver | None) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    watching = asyncio.create_task(watch(home, batch, driver and driver.throttle))
+    watching = asyncio.create_task(watch(home, batch, driver.throttle if driver else None))
     try:
         if driver:
             await driver.drive()
