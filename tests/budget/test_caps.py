@@ -59,6 +59,7 @@ def test_a_cap_of_zero_blocks_every_paid_call_and_no_free_one(crew, model, cap, 
     assert crew.json("run", "Go")["status"] == "succeeded"
 
 
+@pytest.mark.both_databases
 def test_a_persona_spends_its_own_budget_and_the_one_over_all(crew, model):
     crew.configure_model(**BY_THE_WORD)
     crew.configure(budget={"daily_usd": 0.35})
@@ -139,6 +140,7 @@ def test_cached_tokens_are_counted_at_their_price_in_exact_units(crew, model):
     assert (entry["cost"], entry["cache_read_tokens"]) == (100 * 3000 + 901 * 300 + 20 * 15000, 901)
 
 
+@pytest.mark.both_databases
 def test_the_ledger_is_append_only_and_outlives_its_runs(crew):
     crew("run", "Go", "--max-cost", 1)
     for statement in (ledger.delete(), ledger.update().values(cost=0)):
@@ -161,6 +163,7 @@ def test_a_call_left_in_flight_is_charged_and_a_refused_one_is_not(crew, model, 
     assert all(entry["estimated"] for entry in entries(crew))
 
 
+@pytest.mark.both_databases
 def test_the_reservation_of_a_killed_process_is_charged_as_an_estimate(crew, model):
     crew.configure_model(**BY_THE_WORD)
     crew.configure(budget={"daily_usd": 0.15})
@@ -174,6 +177,7 @@ def test_the_reservation_of_a_killed_process_is_charged_as_an_estimate(crew, mod
     assert [(entry["cost"], entry["estimated"]) for entry in entries(crew)] == [(10**8, True)]
 
 
+@pytest.mark.both_databases
 def test_a_call_waits_for_reservations_and_is_refused_only_for_what_is_spent(crew):
     crew.configure(budget={"daily_usd": 1.5})
     home, quote = crew.home, Quote("work", lambda usage: 10**9, 1, 1)
@@ -199,6 +203,7 @@ def test_a_call_that_returns_after_it_was_given_up_is_charged_once(crew):
     assert spent(crew) == 0.1
 
 
+@pytest.mark.both_databases
 def test_days_and_months_follow_the_time_zone(crew, model):
     crew.configure_model(**BY_THE_WORD)
     crew.configure(timezone="Asia/Tokyo", budget={"daily_usd": 0.1})

@@ -67,6 +67,7 @@ def test_calls_in_one_turn_run_side_by_side(crew, model):
     assert [child["status"] for child in run["subagents"]] == ["succeeded"] * 8
 
 
+@pytest.mark.both_databases
 def test_runs_show_draws_the_tree_with_its_costs(crew, model):
     script(model, Parent=[[spawn(), spawn("Leaf b")], "Ok"], Child=[spawn("Leaf a"), "Ok"], Leaf=["Ok"])
     shown = crew("runs", "show", crew.json("run", "Parent")["id"]).out
@@ -161,6 +162,7 @@ def crash_with_one_child_done(crew, model):
     return crew.json("runs", "list")[-1]["id"]
 
 
+@pytest.mark.both_databases
 def test_after_a_crash_children_are_found_again(crew, model):
     run = crew.json("runs", "resume", crash_with_one_child_done(crew, model))
     assert (run["status"], statuses(crew)) == ("succeeded", ["succeeded"] * 3)

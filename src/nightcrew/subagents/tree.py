@@ -17,8 +17,7 @@ NOTE = "subagent"
 _CHILDREN = select(runs).where(runs.c.parent == bindparam("id"), runs.c.root == bindparam("root"))
 _SIZE = select(func.count()).where(runs.c.root == bindparam("root"), runs.c.id != runs.c.root)
 _BRANCHES = (
-    select(*runs.c["id", "parent", "status", "reason", "cost"])
-    .add_columns(*(runs.c.spec[key].as_string().label(key) for key in ("prompt", "backend", "model")))
+    select(*runs.c["id", "parent", "status", "reason", "cost", "spec"])
     .where(runs.c.parent.in_(bindparam("parents", expanding=True)))
     .order_by(runs.c.created_at)
 )
@@ -44,7 +43,8 @@ def branches(home: Home, parents: Collection[str]) -> dict[str, list[dict[str, A
     below = branches(home, [row["id"] for row in rows]) if rows else {}
     found = defaultdict(list)
     for row in rows:
-        child = {key: row[key] for key in ("id", "status", "reason", "prompt", "backend", "model")}
+        child = {key: row[key] for key in ("id", "status", "reason")}
+        child |= {key: row["spec"].get(key) for key in ("prompt", "backend", "model")}
         cost = None if row["cost"] is None else row["cost"] / NANO
         found[row["parent"]].append(child | {"cost_usd": cost} | with_subagents(cost, below.get(row["id"], [])))
     return found
