@@ -70,7 +70,7 @@ def report(home: Home, run: Run, *, json: bool, shown: str = "") -> int:
         print_json(described)
     elif run.output and run.output != shown.strip():
         say(run.output)
-    tell(f"Run {run.id} {status_in_words(run.status, run.reason)}: {usage_in_words(run)}")
+    tell(f"Run {run.id} {status_in_words(run.status, run.reason)}: {usage_in_words(run, described)}")
     if run.error:
         tell(run.error, "red" if run.finished else "yellow")
     if run.status == "interrupted":
