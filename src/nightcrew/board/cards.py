@@ -1,0 +1,176 @@
+"""Cards, and what a person does with them."""
+
+import os
+import time
+from dataclasses import dataclass
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, Literal, get_args
+
+from pydantic import Field
+from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text, select
+
+from nightcrew.config.fields import Strict, parse
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.runs import dispatch, lifecycle
+from nightcrew.runs.outcome import OPEN
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import runs
+from nightcrew.store.schema import Time, metadata
+from nightcrew.units import iso, parse_duration, parse_time
+
+Lane = Literal["triage", "todo", "scheduled", "ready", "running", "blocked", "review", "done", "archived"]
+LANES: tuple[Lane, ...] = get_args(Lane)[:-1]
+_WITH_A_RUN = ("running", "blocked", "review")
+
+cards = Table(
+    "cards",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("title", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Column("lane", String, nullable=False, index=True),
+    Column("priority", Integer, nullable=False),
+    Column("at", Time),
+    Column("depends_on", JSON, nullable=False),
+    Column("spec", JSON, nullable=False),
+    Column("run_id", String),  # its latest run; the card outlives it
+    Column("result", Text),  # that run's output or error
+    Column("created_at", Time, nullable=False),
+)
+
+
+class Fields(Strict):
+    """What a person may set, beside the run options."""
+
+    title: str = Field(pattern=r"\S", max_length=300)
+    body: str = Field("", max_length=100_000)
+    lane: Lane = "triage"
+    priority: int = Field(0, ge=-1000, le=1000)
+    at: str | None = None
+    depends_on: list[str] = Field([], max_length=100)
+
+
+@dataclass(frozen=True)
+class Card:
+    id: str
+    title: str
+    body: str
+    lane: Lane
+    priority: int
+    at: float | None
+    depends_on: list[str]
+    spec: dict[str, Any]
+    run_id: str | None
+    result: str | None
+    created_at: float
+    run_is_open: bool = False
+
+    @property
+    def run_spec(self) -> RunSpec:
+        return parse(RunSpec, self.spec | {"prompt": f"{self.title}\n\n{self.body}".strip()}).noting("card", self.id)
+
+
+def add(home: Home, **options: Any) -> Card:
+    """`options` are `Fields` and run options, side by side."""
+    card = Card(os.urandom(4).hex(), "", "", "triage", 0, None, [], {}, None, None, time.time())
+    with home.db.write():
+        columns = _columns(home, card, {"title": options.get("title"), **options})
+        home.db.execute(cards.insert(), {"id": card.id, "created_at": card.created_at, **columns})
+        home.db.after_commit(home.bell.ring)
+    return find(home, card.id)
+
+
+def update(home: Home, prefix: str, /, **options: Any) -> Card:
+    """Change a card, or move it with `lane`. Moving it away from its run cancels that run."""
+    with home.db.write():
+        card = find(home, prefix)
+        if options.get("lane") == card.lane:
+            del options["lane"]
+        columns = _columns(home, card, options)
+        if card.run_is_open and card.run_id and "lane" in options:
+            columns["run_id"] = None
+        home.db.execute(cards.update().where(cards.c.id == card.id).values(columns))
+        if card.run_id and "run_id" in columns:
+            dispatch.hand_over(home, lifecycle.cancel(home, card.run_id))
+        home.db.after_commit(home.bell.ring)
+    return find(home, card.id)
+
+
+def find(home: Home, prefix: str) -> Card:
+    return where(home, cards.c.id == home.db.complete(cards.c.id, prefix, "card"))[0]
+
+
+def where(home: Home, *conditions: ColumnElement[bool]) -> list[Card]:
+    """By priority, then by age. While a card's run is open, the run says which lane the card is in."""
+    query = select(cards, runs.c.status, runs.c.reason).outerjoin(runs, runs.c.id == cards.c.run_id).where(*conditions)
+    found = []
+    for row in map(dict, home.db.rows(query.order_by(cards.c.priority.desc(), cards.c.created_at))):
+        status, reason = row.pop("status"), row.pop("reason")
+        if is_open := status in OPEN and row["lane"] in _WITH_A_RUN:
+            row["lane"] = "blocked" if (status, reason) == ("waiting", None) else "running"
+        found.append(Card(**row, run_is_open=is_open))
+    return found
+
+
+def unfinished(home: Home, card: Card) -> list[str]:
+    """The cards that this one still waits for."""
+    waiting = select(cards.c.id).where(cards.c.id.in_(card.depends_on), cards.c.lane.not_in(("done", "archived")))
+    return list(home.db.values(waiting)) if card.depends_on else []
+
+
+def describe(home: Home, card: Card) -> dict[str, Any]:
+    own = {
+        key: getattr(card, key) for key in ("id", "title", "body", "lane", "priority", "depends_on", "run_id", "result")
+    }
+    times = {"at": iso(card.at, home.zone), "created_at": iso(card.created_at, home.zone)}
+    return own | times | {"status": card.lane, "waits_for": unfinished(home, card)}
+
+
+def lanes(home: Home) -> dict[str, list[dict[str, Any]]]:
+    shown = where(home, cards.c.lane != "archived")
+    return {lane: [describe(home, card) for card in shown if card.lane == lane] for lane in LANES}
+
+
+def _columns(home: Home, card: Card, options: dict[str, Any]) -> dict[str, Any]:
+    kept = {key: getattr(card, key) for key in Fields.model_fields if key != "at"}
+    fields = parse(Fields, kept | {key: value for key, value in options.items() if key in Fields.model_fields})
+    run_options = {key: value for key, value in options.items() if key not in Fields.model_fields}
+    spec = parse(RunSpec, card.spec | run_options | {"prompt": fields.title})
+    if run_options:
+        lifecycle.admit(home, spec)
+    at = _moment(home, fields.at) if "at" in options else card.at
+    columns = home.env.mask(fields.model_dump()) | {
+        "at": at,
+        "depends_on": _dependencies(home, card, fields.depends_on),
+    }
+    if options.keys() & {"lane", "at"} or not card.title:
+        columns["lane"] = _lane(fields.lane, at, moved="lane" in options)
+    else:
+        del columns["lane"]
+    return columns | {"spec": spec.model_dump(mode="json", exclude_defaults=True, exclude={"prompt"})}
+
+
+def _lane(wanted: Lane, at: float | None, *, moved: bool) -> Lane:
+    if wanted == "scheduled" and at is None:
+        raise UsageError("A card needs a time to wait in scheduled. Give it one with --at.")
+    if not moved:
+        return "scheduled" if at and wanted in ("triage", "todo", "ready") else wanted
+    return "ready" if wanted == "running" else wanted  # only its run puts a card in running
+
+
+def _moment(home: Home, text: str | None) -> float | None:
+    if not text:
+        return None
+    return time.time() + parse_duration(text[3:]) if text.startswith("in ") else parse_time(text, home.zone)
+
+
+def _dependencies(home: Home, card: Card, prefixes: list[str]) -> list[str]:
+    ids = sorted({home.db.complete(cards.c.id, prefix, "card") for prefix in prefixes})
+    if ids != card.depends_on:
+        graph = {row["id"]: row["depends_on"] for row in home.db.rows(select(cards.c.id, cards.c.depends_on))}
+        try:
+            TopologicalSorter(graph | {card.id: ids}).prepare()
+        except CycleError as error:
+            raise UsageError(f"These cards would wait for each other: {' → '.join(error.args[1])}.") from None
+    return ids

@@ -1,0 +1,82 @@
+import time
+
+import pytest
+import time_machine
+
+from nightcrew.board import cards
+from nightcrew.board.feature import advance
+from nightcrew.errors import UsageError
+from tests.support.crew import eventually
+from tests.support.model import call, error
+
+
+def lane(crew, card):
+    return crew.json("board", "show", card["id"])["lane"]
+
+
+def start_and_drive(crew, card):
+    advance(crew.home)
+    return crew("runs", "resume", crew.json("board", "show", card["id"])["run_id"])
+
+
+@pytest.mark.both_databases
+def test_the_daemon_runs_ready_cards_by_priority_and_after_their_dependencies(crew, model):
+    crew.configure(daemon={"concurrency": 1})
+    model.says(lambda asked: f"Did {asked.prompt.splitlines()[0]}")
+    low = crew.json("board", "add", "low", "--lane", "ready")
+    high = crew.json("board", "add", "high", "--lane", "ready", "--priority", 5)
+    last = crew.json("board", "add", "last", "--lane", "ready", "--depends-on", high["id"])
+    crew("board", "add", "idea")
+    crew.daemon()
+    eventually(lambda: lane(crew, low) == "review")
+    assert [asked.prompt.splitlines()[0] for asked in model.requests] == ["high", "low"]
+    assert (crew.json("board", "show", high["id"])["result"], lane(crew, last)) == ("Did high", "ready")
+    crew("board", "move", high["id"], "done")
+    eventually(lambda: lane(crew, last) == "review")
+    assert "Did high" in model.last.prompt
+    assert [card["lane"] for card in crew.json("board", "list")] == ["triage", "review", "review", "done"]
+
+
+def test_a_card_with_a_time_waits_in_scheduled(crew):
+    card = crew.json("board", "add", "later", "--at", "in 1h")
+    assert advance(crew.home) == pytest.approx(time.time() + 3600, abs=60)
+    assert lane(crew, card) == "scheduled"
+    with time_machine.travel(time.time() + 3700):
+        advance(crew.home)
+    assert lane(crew, card) == "running"
+
+
+def test_a_card_is_blocked_if_its_run_fails_and_can_be_tried_again(crew, model):
+    model.says(error(401), "Done.")
+    card = crew.json("board", "add", "task", "--lane", "ready")
+    start_and_drive(crew, card)
+    assert lane(crew, card) == "blocked"
+    crew("board", "move", card["id"], "ready")
+    start_and_drive(crew, card)
+    assert lane(crew, card) == "review"
+
+
+def test_a_card_is_blocked_while_its_run_waits_for_a_person(crew, model):
+    model.follows(call("ask_human", question="Which one?"), "Done.")
+    card = crew.json("board", "add", "task", "--lane", "ready")
+    assert (start_and_drive(crew, card).code, lane(crew, card)) == (3, "blocked")
+    crew("approvals", "answer", crew.json("approvals", "list")[0]["id"], "That one")
+    eventually(lambda: lane(crew, card) == "review")
+
+
+def test_moving_a_running_card_away_cancels_its_run(crew):
+    card = crew.json("board", "add", "task", "--lane", "ready")
+    advance(crew.home)
+    assert crew.json("board", "move", card["id"], "todo")["lane"] == "todo"
+    assert [run["status"] for run in crew.json("runs", "list")] == ["cancelled"]
+
+
+def test_bad_cards_are_refused(crew):
+    first = crew.json("board", "add", "first")
+    second = crew.json("board", "add", "second", "--depends-on", first["id"])
+    with pytest.raises(UsageError, match="wait for each other"):
+        cards.update(crew.home, first["id"], depends_on=[second["id"]])
+    assert "'review'" in crew("board", "move", first["id"], "reviw").err
+    assert crew("board", "move", first["id"], "scheduled").code == 2
+    assert crew("board", "add", " ").code == 2
+    assert crew("board", "add", "x", "--model", "nope").code == 2
