@@ -1,6 +1,7 @@
 """`cron`."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,7 @@ from nightcrew.cli.common import (
     print_table,
     say,
     short_time,
+    tell,
     text_or_stdin,
     warn,
 )
@@ -27,7 +29,12 @@ from nightcrew.runs.tables import runs
 from nightcrew.schedule import jobs
 from nightcrew.schedule.forms import FORMS, parse_upcoming
 from nightcrew.schedule.jobs import Job
-from nightcrew.units import format_time, iso, parse_time, parse_zone
+from nightcrew.units import format_duration, format_time, iso, parse_time, parse_zone
+
+
+def switch(name: str, help: str) -> Any:
+    return Annotated[bool | None, typer.Option(f"--{name}/--no-{name}", help=help, show_default=False)]
+
 
 app = typer.Typer()
 app.add_typer(transfer.app)
@@ -36,46 +43,86 @@ JOB_OPTIONS = {
     "name": text("NAME", "What the job is called."),
     "schedule": text("SCHEDULE", f"Such as {FORMS}."),
     "prompt": text("TEXT", "What to do, or - to read it from stdin."),
+    "script": text("COMMAND", "Run this command in place of a prompt. No model is used."),
     "timezone": text(
         "ZONE", "The schedule's time zone. Default: `timezone` in config.yaml, else the machine's.", "--tz"
     ),
+    "after": text("JOB", "Run when that job succeeds, with its output as {input}."),
+    "webhook": switch("webhook", "Run when its URL is called, with the body as {input}."),
+    "when": text("COMMAND", "Run only if this exits 0. Its output is {input}."),
+    "when_changed": text("COMMAND", "Run only if this prints something new. Its output is {input}."),
+    "missed": text("once|skip|all", "What to do about slots that passed while no daemon ran. Default: once."),
+    "grace": text("DURATION", "This late still counts as on time. Default: 5m."),
+    "overlap": text("skip|queue|allow|replace", "What to do while the run before goes on. Default: skip."),
+    "retries": text("N", "Try a failed slot again this often. Default: 0."),
+    "jitter": text("DURATION", "Start up to this much later, at random."),
+    "times": text("N", "Stop after this many slots have run."),
+    "until": text("TIME", "Stop after this time or date."),
+    "quiet": switch("quiet", "Let the model answer [SILENT], and then deliver nothing."),
+    "on_failure": text("ROUTES", "Where alerts go. Default: the job's own notify routes."),
 }
 
 
 @app.command()
 @taking(JOB_OPTIONS, OUTPUT, RUN_OPTIONS)
-def add(json: Json = False, **options: Any) -> None:
-    """Schedule a prompt."""
+def add(
+    paused: Annotated[bool, typer.Option("--paused", help="Save it, but let it wait for `cron resume`.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check it and show its times, but save nothing.")] = False,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Schedule a prompt or a script."""
     home = open_home()
-    _announce(home, "Added", jobs.add(home, cwd=str(Path.cwd()), **_with_prompt(options)), json)
+    job = (jobs.draft if dry_run else jobs.add)(home, cwd=str(Path.cwd()), paused=paused, **_with_prompt(options))
+    _announce(home, "Would add" if dry_run else "Added", job, json, saved=not dry_run, secret=not dry_run)
 
 
 @app.command()
 @taking(JOB_OPTIONS, OUTPUT, RUN_OPTIONS)
 def edit(job: Name, json: Json = False, **options: Any) -> None:
-    """Change the options that are given, and keep the rest."""
+    """Change the options that are given, and keep the rest. An empty value puts one back to its default."""
     if not options:
         raise UsageError("Nothing to change. Give an option, such as --schedule or --prompt.")
     home = open_home()
-    _announce(home, "Changed", jobs.edit(home, job, cwd=str(Path.cwd()), **_with_prompt(options)), json)
+    changed = jobs.edit(home, job, cwd=str(Path.cwd()), **_with_prompt(options))
+    _announce(home, "Changed", changed, json, secret="webhook" in options)
 
 
 def _with_prompt(options: dict[str, Any]) -> dict[str, Any]:
     return options | ({"prompt": text_or_stdin(options["prompt"])} if "prompt" in options else {})
 
 
-def _announce(home: Home, verb: str, job: Job, json: bool) -> None:
+def _announce(home: Home, verb: str, job: Job, json: bool, *, saved: bool = True, secret: bool = False) -> None:
+    hook = _webhook(home, job, secret=secret)
     if json:
-        print_json(jobs.describe(home, [job])[0])
-    elif job.status == "active":
-        say(f"{verb} {job.name}: {job.schedule.words} ({job.zone.key}).")
-        print_fields(
-            {"Next": "\n".join(format_time(moment, job.zone) for moment in job.schedule.upcoming(time.time(), 3))}
-        )
+        print_json(jobs.describe(home, [job])[0] | hook)
     else:
-        say(f"{verb} {job.name}. It is {job.status}.")
-    if job.status == "active" and not owners.daemon_runs(home):
+        say(f"{verb} {job.name}" + (f": {_in_words(job)}." if job.status == "active" else f". It is {job.status}."))
+        times = job.schedule.upcoming(time.time(), int(min(3, job.slots_left))) if job.next_at else []
+        if times or hook:
+            upcoming = "\n".join(format_time(moment, job.zone) for moment in times)
+            print_fields({"Next": upcoming, "URL": hook.get("webhook_url"), "Secret": hook.get("webhook_secret")})
+    if secret and hook and job.spec.overlap == "skip":
+        tell("A call that comes while the job runs is skipped. With `--overlap queue` it waits its turn.")
+    if saved and job.status == "active" and not owners.daemon_runs(home):
         warn("No daemon is running, so nothing fires yet. Start one with `nightcrew daemon start`.")
+
+
+def _webhook(home: Home, job: Job, *, secret: bool) -> dict[str, Any]:
+    if not job.secret:
+        return {}
+    from nightcrew.schedule.webhooks import url
+
+    return {"webhook_url": url(home, job)} | ({"webhook_secret": job.secret} if secret else {})
+
+
+def _in_words(job: Job) -> str:
+    timed = job.spec.schedule and f"{job.schedule.words} ({job.zone.key})"
+    return _triggers(timed, job.spec.after, job.spec.webhook)
+
+
+def _triggers(schedule: str | None, after: str | None, webhook: bool) -> str:
+    return ", ".join(filter(None, [schedule, after and f"after {after}", "on its webhook" if webhook else None]))
 
 
 @app.command("list")
@@ -85,10 +132,12 @@ def list_jobs(json: Json = False) -> None:
     described = jobs.describe(home, jobs.everything(home))
     if json:
         return print_json(described)
+    here = home.zone.key
     rows = [
         (
             job["name"],
-            job["schedule"] if job["timezone"] == home.zone.key else f"{job['schedule']} ({job['timezone']})",
+            _triggers(job["schedule"], job["after"], job["webhook"])
+            + (f" ({job['timezone']})" if job["schedule"] and job["timezone"] != here else ""),
             job["status"],
             job["last_run"] and f"{short_time(job['last_run'])} {job['last_status']}",
             short_time(job["next_run"]),
@@ -106,11 +155,15 @@ def show(name: Name, json: Json = False) -> None:
     home = open_home()
     job = jobs.find(home, name)
     [described] = jobs.describe(home, [job])
+    described |= _webhook(home, job, secret=False)
     if json:
         return print_json(described)
+    with suppress(UsageError):  # a schedule that no longer parses is shown as it is stored
+        described["schedule"] = job.spec.schedule and f"{job.spec.schedule} ({job.schedule.words})"
     print_fields(
-        {"name": job.name, **described, "schedule": f"{job.spec.schedule} ({job.schedule.words})"}
-        | {key: short_time(described[key]) for key in ("last_run", "next_run")}
+        {key: value for key, value in described.items() if value and key not in ("notes", "webhook")}
+        | {key: format_duration(described[key]) for key in ("grace", "jitter", "timeout") if described.get(key)}
+        | {key: short_time(described[key]) for key in ("until", "last_run", "next_run")}
     )
 
 

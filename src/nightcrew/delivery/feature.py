@@ -9,7 +9,10 @@ from nightcrew.home import Home
 from nightcrew.runs.feature import Feature, Finding
 from nightcrew.runs.lifecycle import id_for
 from nightcrew.runs.records import Run
+from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
+
+QUIET = "If there is nothing worth telling the user, answer with just [SILENT], and nothing is sent."
 
 
 class Delivery(Feature):
@@ -17,11 +20,15 @@ class Delivery(Feature):
         check_routes(home, spec.output, spec)
         return spec
 
+    async def prepare(self, session: Session) -> None:
+        if session.spec.quiet:
+            session.instructions.append(QUIET)
+
     def finished(self, home: Home, run: Run) -> None:
         if run.status == "succeeded" and run.spec.output:
             routes = resolve_routes(run.spec.output, run.spec)
             message = about(run, "result", run.output or "")
-            outbox.post(home, routes, message, kind="result", run_id=run.id, suppressed=not message.text.strip())
+            outbox.post(home, routes, message, kind="result", run_id=run.id, suppressed=is_silent(run))
 
     def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
         ids = list(described)
@@ -45,6 +52,12 @@ class Delivery(Feature):
                 yield Finding("channel", "failed", f"{name}: {error}")
         if stuck := outbox.deliveries(home, outbox.outbox.c.status.in_(("pending", "failed")), limit=100):
             yield Finding("deliveries", "warning", f"{len(stuck)} have not arrived. See `nightcrew deliveries list`.")
+
+
+def is_silent(run: Run) -> bool:
+    """The word counts only as the whole answer of a quiet run, though a model may dress it in Markdown."""
+    answer = (run.output or "").strip()
+    return not answer or (run.spec.quiet and answer.strip("`*_. \n").upper() in ("[SILENT]", "NO_REPLY"))
 
 
 def about(run: Run, kind: str, text: str) -> Message:

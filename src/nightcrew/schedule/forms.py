@@ -44,6 +44,9 @@ class Schedule:
     def upcoming(self, after: float, how_many: int) -> list[float]:
         return list(islice(self.times(after), how_many))
 
+    def until(self, end: float) -> "Schedule":
+        return Schedule(self.words, lambda after: takewhile(lambda moment: moment <= end, self.times(after)))
+
 
 def parse_schedule(text: str, zone: ZoneInfo, anchor: float) -> Schedule:
     """`anchor` is when the schedule was set: `every`, `in` and a rule count from it."""

@@ -1,59 +1,53 @@
 """Jobs: what to run, and when."""
 
 import os
-import re
+import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from itertools import count
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import JSON, Column, ColumnElement, RowMapping, String, Table, select
+from sqlalchemy import ColumnElement, RowMapping, bindparam, select
 
-from nightcrew.config.fields import Strict, Zone, parse
-from nightcrew.delivery.routes import resolve_routes
+from nightcrew.config.fields import parse
 from nightcrew.errors import ConflictError, UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
-from nightcrew.runs.tables import partial_index, runs
+from nightcrew.runs.tables import runs
 from nightcrew.schedule.forms import Schedule, parse_schedule, parse_upcoming
-from nightcrew.store.schema import Time, metadata
+from nightcrew.schedule.spec import DEFAULTS, JobSpec, anchored, build
+from nightcrew.schedule.tables import jobs as jobs
 from nightcrew.units import iso, parse_zone
 
-jobs = Table(
-    "jobs",
-    metadata,
-    Column("id", String, primary_key=True),
-    Column("name", String, nullable=False, unique=True),
-    Column("spec", JSON, nullable=False),
-    Column("status", String, nullable=False),
-    Column("anchor", Time, nullable=False),  # when its schedule was set
-    Column("next_at", Time),
-    partial_index("jobs_to_fire", "next_at", where="next_at IS NOT NULL"),
-)
-
-
-class JobSpec(Strict):
-    name: str
-    schedule: str
-    timezone: Zone
-    run: RunSpec
+NOTE = "schedule"  # in a run's spec: its job's id, and what its slot brought
+_OPEN_RUNS = select(runs).where(runs.c.job == bindparam("job"), runs.c.finished_at.is_(None))
+_UPDATE = jobs.update().where(jobs.c.id == bindparam("job_id"))
 
 
 @dataclass(frozen=True)
 class Job:
+    stored_spec: dict[str, Any]
     id: str
     name: str
-    stored_spec: dict[str, Any]
     status: Literal["active", "paused", "done"]
     anchor: float
-    next_at: float | None
+    next_at: float | None = None
+    creator: str | None = None
+    conversation: str | None = None
+    secret: str | None = None
+    ran: int = 0
+    failures: int = 0
+    alerted_at: float | None = None
+    seen: str | None = None
+    succeeded_at: float | None = None
 
     @classmethod
     def of(cls, row: RowMapping) -> "Job":
-        return cls(row["id"], row["name"], row["spec"], row["status"], row["anchor"], row["next_at"])
+        return cls(row["spec"], *(row[name] for name in _COLUMNS))
 
     @cached_property
     def spec(self) -> JobSpec:
@@ -65,80 +59,142 @@ class Job:
 
     @cached_property
     def schedule(self) -> Schedule:
-        return parse_schedule(self.spec.schedule, self.zone, self.anchor)
+        if self.spec.schedule is None:
+            return Schedule("No schedule", lambda after: ())
+        return parse_schedule(self.spec.schedule, self.zone, self.anchor).until(self.spec.ends_at)
 
     @property
-    def run_spec(self) -> RunSpec:
-        return self.spec.run.but(timezone=self.spec.timezone)
+    def slots_left(self) -> float:
+        return self.spec.times - self.ran if self.spec.times else float("inf")
+
+    def run_spec(self, **note: Any) -> RunSpec:
+        return self.spec.run.but(timezone=self.spec.timezone).noting(NOTE, {"job": self.id, **note})
+
+    def standing(self, now: float) -> dict[str, Any]:
+        """Its status and next due time, if it is not paused."""
+        over = self.slots_left <= 0 or now > self.spec.ends_at
+        next_at = None if over else self.schedule.next(now)
+        waits = next_at or (not over and (self.spec.after or self.spec.webhook))
+        return {"status": "active" if waits else "done", "next_at": next_at}
+
+
+_COLUMNS = [field.name for field in fields(Job)[1:]]
+SELECT = select(jobs.c.spec, *(jobs.c[name] for name in _COLUMNS))
+_BY_ID = SELECT.where(jobs.c.id == bindparam("id"))
+
+
+def draft(home: Home, *, paused: bool = False, conversation: str | None = None, **options: Any) -> Job:
+    """The job that `add` would save. `options` are the fields of JobSpec and of RunSpec, side by side."""
+    spec, now = build(home, {"run": {"output": "log"}}, options), time.time()
+    if where(home, jobs.c.name == spec.name):
+        raise ConflictError(
+            f"A job named '{spec.name}' exists. Change it with `nightcrew cron edit`, "
+            f"or name this one '{free_name(home, spec.name)}'."
+        )
+    blank = Job({}, os.urandom(6).hex(), spec.name, "paused" if paused else "active", now, conversation=conversation)
+    return _with_spec(home, blank, spec, {"schedule", "until"}, now)
 
 
 def add(home: Home, **options: Any) -> Job:
-    """`options` are the fields of JobSpec and of RunSpec, side by side."""
-    spec, now = _spec_from(home, {"timezone": home.zone.key, "run": {"output": "log"}}, options), time.time()
-    next_at = parse_upcoming(spec.schedule, parse_zone(spec.timezone), now).next(now)
+    """Takes what `draft` does."""
     with home.db.write():
-        if _where(home, jobs.c.name == spec.name):
-            free = next(
-                f"{spec.name}-{n}" for n in range(2, 10**6) if not _where(home, jobs.c.name == f"{spec.name}-{n}")
-            )
-            raise ConflictError(
-                f"A job named '{spec.name}' exists. Change it with `nightcrew cron edit`, or name this one '{free}'."
-            )
-        row = {"id": os.urandom(6).hex(), "status": "active", "anchor": now, "next_at": next_at}
-        home.db.execute(jobs.insert(), row | _stored(home, spec))
+        job = draft(home, **options)
+        home.db.execute(jobs.insert(), _row(job))
         home.db.after_commit(home.bell.ring)
-    return find(home, spec.name)
+    return job
 
 
-def edit(home: Home, name: str, /, **options: Any) -> Job:
+def edit(home: Home, name: str, /, *, paused: bool | None = None, **options: Any) -> Job:
+    """Change these options, and work its next due time out afresh. None or "" puts one back to its default."""
     with home.db.write():
-        job, now = find(home, name), time.time()
-        spec = _spec_from(home, job.stored_spec, _anchored(options))
-        if spec.name != job.name:
-            if _where(home, jobs.c.name == spec.name):
-                raise ConflictError(f"A job named '{spec.name}' exists. Choose another name.")
-            home.db.execute(runs.update().where(runs.c.job == job.name).values(job=spec.name))
-        if "schedule" in options:
-            parse_upcoming(spec.schedule, parse_zone(spec.timezone), now)
-        columns = _stored(home, spec) | {"anchor": now if "schedule" in options else job.anchor}
-        home.db.execute(jobs.update().where(jobs.c.id == job.id).values(columns))
-        return find(home, spec.name) if job.status == "paused" else resume(home, spec.name)
+        old, now = find(home, name), time.time()
+        spec = build(home, old.stored_spec, anchored(options))
+        job = replace(
+            old,
+            status=old.status if paused is None else "paused" if paused else "active",
+            anchor=now if "schedule" in options else old.anchor,
+            ran=old.ran if spec.times == old.stored_spec.get("times") else 0,
+        )
+        job = _with_spec(home, job, spec, set(options), now)
+        if job.name != old.name:
+            _rename(home, old, job.name)
+        change(home, job, **_row(job))
+        home.db.after_commit(home.bell.ring)
+    return job
 
 
 def pause(home: Home, name: str) -> Job:
-    return _set(home, find(home, name), status="paused", next_at=None)
+    with home.db.write():
+        job = change(home, find(home, name), status="paused", next_at=None)
+        _drop_unstarted(home, job)
+    return job
 
 
 def resume(home: Home, name: str) -> Job:
     """Its next due time is worked out afresh, so nothing is owed for the pause."""
-    job = find(home, name)
-    next_at = job.schedule.next(time.time())
-    return _set(home, job, status="active" if next_at else "done", next_at=next_at)
+    with home.db.write():
+        job = find(home, name)
+        home.db.after_commit(home.bell.ring)
+        return change(home, job, **job.standing(time.time()))
 
 
 def remove(home: Home, name: str) -> Job:
     """Its past runs stay, and one in progress goes on."""
-    job = find(home, name)
-    home.db.execute(jobs.delete().where(jobs.c.id == job.id))
+    with home.db.write():
+        job = find(home, name)
+        if names := ", ".join(f"'{follower.name}'" for follower in followers(home, job)):
+            raise ConflictError(f"'{job.name}' starts {names}. Remove that first, or change its --after.")
+        home.db.execute(jobs.delete().where(jobs.c.id == job.id))
+        _drop_unstarted(home, job)
     return job
 
 
 def start(home: Home, name: str, *, background: bool) -> Run:
-    """A run outside the schedule."""
+    """A run outside the schedule. It passes no gate, is not retried, and does not count for --times."""
     job = find(home, name)
-    return lifecycle.submit(home, job.run_spec, background=background, job=job.name)
+    return lifecycle.submit(home, job.run_spec(by_hand=True), background=background, job=job.name)
+
+
+def change(home: Home, job: Job, /, **columns: Any) -> Job:
+    home.db.execute(_UPDATE, {"job_id": job.id, **columns})
+    return replace(job, **{name: columns[name] for name in columns.keys() & _COLUMNS})
+
+
+def get(home: Home, job_id: str) -> Job | None:
+    row = home.db.row(_BY_ID, {"id": job_id})
+    return Job.of(row) if row else None
 
 
 def find(home: Home, name: str) -> Job:
     """By its name, or by the start of its id."""
-    found = _where(home, jobs.c.name == name) or (name and _where(home, jobs.c.id.startswith(name, autoescape=True)))
+    found = where(home, jobs.c.name == name) or (name and where(home, jobs.c.id.startswith(name, autoescape=True)))
     if not found or len(found) > 1:
         raise unknown("job", name, home.db.values(select(jobs.c.name)))
     return found[0]
 
 
 def everything(home: Home) -> list[Job]:
-    return _where(home)
+    return where(home)
+
+
+def where(home: Home, *conditions: ColumnElement[bool]) -> list[Job]:
+    return sorted(map(Job.of, home.db.rows(SELECT.where(*conditions))), key=lambda job: job.name)
+
+
+def followers(home: Home, job: Job) -> list[Job]:
+    return where(home, jobs.c.follows == job.name)
+
+
+def open_runs(home: Home, name: str) -> list[Run]:
+    """Oldest first. One that a person interrupted and left is in nobody's way."""
+    found = map(Run.of, home.db.rows(_OPEN_RUNS, {"job": name}))
+    live = (run for run in found if run.status != "interrupted" or run.wake_at)
+    return sorted(live, key=lambda run: (run.created_at, run.due_at or 0))
+
+
+def free_name(home: Home, wish: str) -> str:
+    names = (f"{wish}-{n}" if n > 1 else wish for n in count(1))
+    return next(name for name in names if not where(home, jobs.c.name == name))
 
 
 def describe(home: Home, found: list[Job]) -> list[dict[str, Any]]:
@@ -156,33 +212,61 @@ def describe(home: Home, found: list[Job]) -> list[dict[str, Any]]:
     last_runs = {
         row["id"]: row for row in home.db.rows(query.where(jobs.c.id == found[0].id) if len(found) == 1 else query)
     }
-    described = []
+    described, home_zone, env = [], home.zone, home.env
     for job in found:
-        stored, last_run, zone = dict(job.stored_spec), last_runs.get(job.id), _zone_or(job, home.zone)
+        stored, last_run, zone = dict(job.stored_spec), last_runs.get(job.id), _zone_or(job, home_zone)
+        options = {"prompt": None, "script": None, "quiet": False, **stored.pop("run"), **stored}
         described.append(
-            home.env.mask({"id": job.id, "prompt": None, **stored.pop("run"), **stored, "status": job.status})
-            | {
-                "last_run": last_run and iso(last_run["started_at"], zone),
-                "last_status": last_run and last_run["status"],
-            }
+            {"id": job.id, "name": job.name, **DEFAULTS, **env.mask(options), "status": job.status}
+            | {"conversation": job.conversation, "failures": job.failures}
+            | {"last_run": iso(last_run["started_at"] if last_run else job.succeeded_at, zone)}
+            | {"last_status": last_run["status"] if last_run else job.succeeded_at and "succeeded"}
             | {"next_run": iso(job.next_at, zone)}
         )
     return described
 
 
-def _anchored(options: dict[str, Any]) -> dict[str, Any]:
-    """An edit's relative paths start where it was typed, while the job's other paths stay where they were."""
-    changes = dict(options)
-    here = RunSpec(cwd=changes.pop("cwd", "/"))
-    if changes.get("workdir", "").startswith("."):
-        changes["workdir"] = str(here.local_path(changes["workdir"]))
-    if "context" in changes:
-        changes["context"] = [str(here.local_path(name)) for name in changes["context"] if name]
-    if "output" in changes:
-        routes = resolve_routes(changes["output"], here)
-        if any(route.kind == "file" for route in routes):
-            changes["output"] = ",".join(map(str, routes))
-    return changes
+def _with_spec(home: Home, job: Job, spec: JobSpec, given: set[str], now: float) -> Job:
+    if spec.after:
+        spec = spec.model_copy(update={"after": _leader(home, job, spec.after)})
+    stored = spec.model_dump(mode="json", exclude_defaults=True)
+    stored["run"] = home.env.mask(stored["run"]) | {"output": spec.run.output}
+    secret = (job.secret or secrets.token_hex(24)) if spec.webhook else None
+    job = replace(job, name=spec.name, stored_spec=stored, creator=spec.run.creator, secret=secret)
+    if spec.schedule and "schedule" in given:
+        parse_upcoming(spec.schedule, job.zone, now)
+    standing = job.standing(now)
+    if "until" in given and standing["status"] == "done" and job.slots_left > 0 and spec.until:
+        raise UsageError(f"The job would never fire: nothing is due before --until {spec.until}.")
+    return replace(job, next_at=None) if job.status == "paused" else replace(job, **standing)
+
+
+def _leader(home: Home, job: Job, after: str) -> str:
+    """The name of the job that `after` means, if following it makes no circle."""
+    chain = [job.name, after if after == job.name else find(home, after).name]
+    while chain[-1] != job.name:
+        if not (earlier := home.db.value(select(jobs.c.follows).where(jobs.c.name == chain[-1]))):
+            return chain[1]
+        chain.append(earlier)
+    raise UsageError(f"--after would make a cycle: {' after '.join(chain)}.")
+
+
+def _rename(home: Home, job: Job, name: str) -> None:
+    if where(home, jobs.c.name == name):
+        raise ConflictError(f"A job named '{name}' exists. Choose another name.")
+    home.db.execute(runs.update().where(runs.c.job == job.name).values(job=name))
+    for follower in followers(home, job):
+        change(home, follower, follows=name, spec=follower.stored_spec | {"after": name})
+
+
+def _drop_unstarted(home: Home, job: Job) -> None:
+    for run in reversed(open_runs(home, job.name)):  # the last first, so that none is released by another's end
+        if run.started_at is None and run.due_at:
+            lifecycle.cancel(home, run.id)
+
+
+def _row(job: Job) -> dict[str, Any]:
+    return {name: getattr(job, name) for name in _COLUMNS} | {"spec": job.stored_spec, "follows": job.spec.after}
 
 
 def _zone_or(job: Job, fallback: ZoneInfo) -> ZoneInfo:
@@ -190,31 +274,3 @@ def _zone_or(job: Job, fallback: ZoneInfo) -> ZoneInfo:
         return parse_zone(job.stored_spec["timezone"])
     except UsageError:
         return fallback
-
-
-def _spec_from(home: Home, base: dict[str, Any], options: dict[str, Any]) -> JobSpec:
-    own = {key: value for key, value in options.items() if key in JobSpec.model_fields}
-    run = parse(RunSpec, base["run"] | {key: value for key, value in options.items() if key not in own})
-    spec = parse(JobSpec, base | own | {"run": run})
-    if not re.fullmatch(r"[^\s\x00-\x1f-][^\x00-\x1f/]{0,99}", spec.name) or spec.name != spec.name.strip():
-        raise UsageError(
-            f"{spec.name!r} cannot name a job. Use up to 100 characters, with no '/', and no '-' at the start."
-        )
-    lifecycle.admit(home, spec.run)
-    return spec
-
-
-def _stored(home: Home, spec: JobSpec) -> dict[str, Any]:
-    stored = spec.model_dump(mode="json", exclude_defaults=True)
-    stored["run"] = home.env.mask(stored["run"]) | {"output": spec.run.output}
-    return {"name": spec.name, "spec": stored}
-
-
-def _set(home: Home, job: Job, **columns: Any) -> Job:
-    home.db.execute(jobs.update().where(jobs.c.id == job.id).values(columns))
-    home.db.after_commit(home.bell.ring)
-    return find(home, job.name)
-
-
-def _where(home: Home, *conditions: ColumnElement[bool]) -> list[Job]:
-    return [Job.of(row) for row in home.db.rows(select(jobs).where(*conditions).order_by(jobs.c.name))]

@@ -1,0 +1,72 @@
+"""The user's own commands: gates and scripts. They run on the run's backend, and cost no model call."""
+
+import hashlib
+from typing import Any
+
+from nightcrew.backends import shell
+from nightcrew.backends.base import Completed, backend_of
+from nightcrew.runs.outcome import Failed, Outcome
+from nightcrew.runs.session import Session
+from nightcrew.schedule.jobs import NOTE
+from nightcrew.text import clip
+
+COMPARED_BYTES = 10_000_000
+GATE_TEXT, SCRIPT_BYTES, ERROR_TEXT = 50_000, 1_000_000, 2000
+CANNOT_START = (126, 127)  # as the shell says it
+CUT_SHORT = "The worker stopped while the script was running, so its outcome is unknown. It was not repeated."
+
+
+async def pass_gates(session: Session, note: dict[str, Any], seen: str | None) -> list[str]:
+    """The output of each gate. Raises the Outcome of one that says no, or cannot say."""
+    passed = {event.data["gate"]: event.data for event in session.journal.events if "gate" in event.data}
+    for gate in ("when", "when_changed"):
+        if gate in note and gate not in passed:
+            passed[gate] = await _pass(session, gate, note[gate], note.get("input", ""), seen)
+    return [result["output"] for result in passed.values()]
+
+
+async def _pass(session: Session, gate: str, command: str, stdin: str, seen: str | None) -> dict[str, Any]:
+    backend, limit = backend_of(session), shell.COMMAND_TIMEOUT
+    if session.resumed:
+        await backend.kill(gate)
+    limit = min(limit, session.spec.timeout * 0.9)  # so that it is the gate that is blamed
+    done = await shell.run(backend, command, tag=gate, timeout=limit, stdin=stdin, limit=COMPARED_BYTES)
+    if done.exit_code in (None, *CANNOT_START) or (gate == "when_changed" and done.exit_code):
+        raise Failed("gate", f"The gate `{command}` failed: {_account(done, limit)}")
+    if done.exit_code:
+        raise Outcome("skipped", "gate", f"The gate `{command}` said no, with exit code {done.exit_code}.")
+    result = {"gate": gate, "output": clip(str(done.stdout).rstrip(), GATE_TEXT)}
+    if gate == "when_changed":
+        result["seen"] = hashlib.sha256(command.encode() + b"\0" + bytes(done.stdout)).hexdigest()
+        if result["seen"] == seen:
+            raise Outcome("skipped", "gate", f"The output of `{command}` has not changed.")
+    session.journal.note(f"The gate `{command}` let the run through.", **result)
+    return result
+
+
+async def run_script(session: Session) -> str:
+    """The Agent of a script job. Its input is on stdin, and its stdout is the result."""
+    journal, backend, spec = session.journal, backend_of(session), session.spec
+    turn = journal.turn()
+    if done_before := next((event for event in turn if "stdout" in event.data), None):
+        return str(done_before.data["stdout"])
+    if any(event.kind == "intent" for event in turn):
+        await backend.kill("script")
+        raise Failed("script", CUT_SHORT)
+    session.checkpoint()
+    journal.add("intent", key="script")
+    journal.note(f"$ {spec.script}")
+    stdin, limit = spec.notes.get(NOTE, {}).get("input", ""), spec.timeout + 1  # the run's own limit comes first
+    done = await shell.run(backend, str(spec.script), tag="script", timeout=limit, stdin=stdin, limit=SCRIPT_BYTES)
+    output = str(done.stdout).rstrip()
+    if done.exit_code != 0:
+        raise Failed("script", f"The script failed: {_account(done, limit)}", output)
+    said = clip(str(done.stderr).rstrip(), ERROR_TEXT)
+    journal.add("note", text="The script exited 0." + (said and f" On stderr: {said}"), stdout=output)
+    if spec.check:  # otherwise the run's end follows at once, and shares its commit
+        journal.commit()
+    return output
+
+
+def _account(done: Completed, limit: float) -> str:
+    return clip(shell.report(done, limit), ERROR_TEXT)

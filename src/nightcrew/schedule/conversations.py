@@ -1,0 +1,56 @@
+"""A chat is a run that gets more messages. A task that was made in one comes back to it as such a message."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import select
+
+from nightcrew.errors import ConflictError
+from nightcrew.home import Home
+from nightcrew.runs import lifecycle, owners, records
+from nightcrew.runs.outcome import Outcome
+from nightcrew.runs.tables import inbox, runs
+from nightcrew.schedule import prompts, slots
+from nightcrew.schedule.jobs import Job
+from nightcrew.units import format_time
+
+NOTE = "chat"  # in the spec of a run that is one
+
+
+@contextmanager
+def attending(home: Home, run_id: str) -> Iterator[None]:
+    """While this lasts, the daemon leaves the conversation's tasks to this process."""
+    path = home.path / "chats" / run_id
+    for _ in range(10):  # the daemon's look at the lock holds it for an instant
+        if lock := owners.try_lock(path):
+            break
+        time.sleep(0.02)
+    else:
+        raise ConflictError(f"Chat {run_id} is open in another terminal. `nightcrew runs reply` can still write to it.")
+    with lock:
+        try:
+            yield
+        finally:
+            path.unlink(missing_ok=True)
+    home.bell.ring()
+
+
+def attended(home: Home) -> list[str]:
+    return [path.name for path in (home.path / "chats").glob("*") if owners.is_locked(path)]
+
+
+def come_back(home: Home, job: Job, key: str, due: float, *, attended: bool) -> bool:
+    """Queue a task as its conversation's next message. False if it has none, or that has been pruned."""
+    if not job.conversation or not records.newest(home, runs.c.id == job.conversation):
+        return False
+    waiting = home.db.values(select(inbox.c.data).where(inbox.c.run_id == job.conversation))
+    if any(message.get("job") == job.id for message in waiting):
+        slots.skip(home, job, key, due, Outcome("skipped", "overlap", "The chat had not yet got to the slot before."))
+        return True
+    text = prompts.render(home, job, job.spec.run.prompt, None)
+    remark = f"[Your scheduled task '{job.name}' came due at {format_time(due, job.zone)}. Do it now.]"
+    run = lifecycle.reply(home, job.conversation, text, background=not attended, job=job.id, attached=[remark])
+    if not attended and run.status in ("interrupted", "queued"):  # its terminal may have died during a turn
+        lifecycle.wake(home, run)
+    return True

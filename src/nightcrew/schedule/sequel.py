@@ -1,0 +1,102 @@
+"""What follows from the end of a job's run: a retry, or else what the job has seen, its alerts and its chain."""
+
+import time
+from typing import Any
+
+from sqlalchemy import func, select
+
+from nightcrew.delivery import outbox
+from nightcrew.delivery.feature import about, is_silent
+from nightcrew.delivery.routes import resolve_routes
+from nightcrew.home import Home
+from nightcrew.runs import dispatch
+from nightcrew.runs.records import Run
+from nightcrew.runs.tables import events
+from nightcrew.schedule import jobs, slots
+from nightcrew.schedule.commands import CUT_SHORT
+from nightcrew.schedule.jobs import Job
+from nightcrew.text import clip
+
+FIRST_PAUSE, LONGEST_PAUSE = 5.0, 600.0
+REMIND_AFTER = 23 * 3600.0  # just under a day, so that a daily job's reminder is never a moment too early
+KEPT_OUTPUT = 50_000
+
+
+def after_slot(home: Home, run: Run, note: dict[str, Any]) -> None:
+    if run.status not in ("succeeded", "failed") or _was_replied_to(home, run):
+        return
+    if not (job := jobs.get(home, note["job"])) or _retry(home, job, run, note):
+        return
+    if run.started_at and run.reason != "gate" and not note.get("by_hand") and job.spec.times:
+        job = jobs.change(home, job, ran=job.ran + 1)
+        if job.slots_left <= 0:
+            job = jobs.change(home, job, status="done", next_at=None)
+    if run.status == "succeeded" and "when_changed" in note:
+        notes = home.db.values(select(events.c.data).where(events.c.run_id == run.id, events.c.kind == "note"))
+        job = jobs.change(home, job, seen=next((data["seen"] for data in notes if "seen" in data), job.seen))
+    _take_stock(home, job, run)
+
+
+def after_chat_turn(home: Home, run: Run) -> None:
+    """A turn that a task began is that task's run."""
+    said = select(events.c.data).where(events.c.run_id == run.id, events.c.kind == "user")
+    message = home.db.value(said.order_by(events.c.seq.desc()).limit(1)) or {}
+    if run.status in ("succeeded", "failed") and "job" in message and (job := jobs.get(home, message["job"])):
+        if run.status == "succeeded":
+            routes = [route for route in resolve_routes(job.spec.run.output, job.spec.run) if route.kind != "log"]
+            outbox.post(home, routes, about(run, "result", run.output or ""), kind="result", run_id=run.id)
+        _take_stock(home, job, run)
+
+
+def _was_replied_to(home: Home, run: Run) -> bool:
+    """A person's later messages to a job's run are no slots of the job."""
+    own = events.c.run_id == run.id
+    first_end = select(func.min(events.c.seq)).where(own, events.c.kind == "end").correlate(None).scalar_subquery()
+    return bool(home.db.value(select(events.c.seq).where(own, events.c.kind == "user", events.c.seq > first_end)))
+
+
+def _retry(home: Home, job: Job, run: Run, note: dict[str, Any]) -> bool:
+    tried = note.get("retry", 0)
+    futile = run.started_at is None or run.reason in ("budget", "approval_expired") or run.error == CUT_SHORT
+    if run.status != "failed" or futile or note.get("by_hand") or tried >= job.spec.retries or job.status == "paused":
+        return False
+    wake_at = time.time() + min(FIRST_PAUSE * 2**tried, LONGEST_PAUSE)
+    spec = job.run_spec(**note | {"retry": tried + 1})
+    slots.submit(home, spec, f"retry {run.id}", wake_at=wake_at, job=job.name, due_at=run.due_at)
+    return True
+
+
+def _take_stock(home: Home, job: Job, run: Run) -> None:
+    if run.status == "failed":
+        return _count_failure(home, job, run)
+    output, now = "" if is_silent(run) else run.output or "", time.time()
+    if job.failures:
+        _alert(home, job, run, "recovery", f"Job {job.name} has recovered, after {_failures(job.failures)}.")
+    said = {"last_output": clip(output, KEPT_OUTPUT)} if output else {}
+    began = now if job.conversation == run.id else run.started_at
+    jobs.change(home, job, failures=0, alerted_at=None, succeeded_at=began, **said)
+    for follower in jobs.followers(home, job):
+        if follower.status == "active" and now <= follower.spec.ends_at:
+            key = f"job {follower.id} after {run.id} {job.conversation and run.epoch}"
+            if (started := slots.fill(home, follower, key, now, input=output)).wake_at:
+                dispatch.hand_over(home, started)
+
+
+def _count_failure(home: Home, job: Job, run: Run) -> None:
+    job, now = jobs.change(home, job, failures=job.failures + 1), time.time()
+    if job.alerted_at is None or now - job.alerted_at > REMIND_AFTER:
+        jobs.change(home, job, alerted_at=now)
+        news = "failed" if job.failures == 1 else f"is still failing, with {_failures(job.failures)} in a row"
+        text = f"Job {job.name} {news} ({run.reason}): {clip(run.error or '', 1500)}"
+        _alert(home, job, run, "alert", f"{text}\n\nSee `nightcrew runs show {run.id}`.")
+
+
+def _alert(home: Home, job: Job, run: Run, kind: str, text: str) -> None:
+    spec = job.spec
+    routes = resolve_routes(spec.on_failure or spec.run.output, spec.run)
+    wanted = [route for route in routes if spec.on_failure or route.kind == "notify"]
+    outbox.post(home, wanted, about(run, kind, text), kind=kind, run_id=run.id)
+
+
+def _failures(number: int) -> str:
+    return f"{number:,} failure{'s' * (number != 1)}"

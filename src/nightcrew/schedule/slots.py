@@ -1,0 +1,92 @@
+"""A slot is one occasion for a job to run: a due time, the success of the job before, or a webhook's call.
+
+A slot that has to wait its turn is a queued run with no time to wake. The end of the run before gives it one.
+"""
+
+import random
+import time
+from typing import Any
+
+from sqlalchemy import select
+
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.runs import dispatch, lifecycle
+from nightcrew.runs.outcome import Failed, Outcome
+from nightcrew.runs.records import Run
+from nightcrew.runs.session import toolbox
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import events, runs
+from nightcrew.schedule import jobs
+from nightcrew.schedule.jobs import Job
+
+MOST_HELD = 100
+
+
+def fill(home: Home, job: Job, key: str, due: float, *, owed: bool = False, **brought: Any) -> Run:
+    """Start the slot, hold it or skip it, by the job's --overlap. One that is `owed` is held rather than skipped.
+
+    `brought` is its `input`, with that input's `source`.
+    """
+    policy = job.spec.overlap
+    for run in reversed(jobs.open_runs(home, job.name)):
+        if (policy == "replace" and not owed) or (not brought and _is_stale(home, run)):
+            lifecycle.cancel(home, run.id)
+    ahead = release(home, job.name)
+    if why := _no_room(job, [run for run in ahead if not run.cancel], owed=owed, distinct=bool(brought)):
+        return skip(home, job, key, due, Outcome("skipped", "overlap", why))
+    gates = {gate: command for gate in ("when", "when_changed") if (command := getattr(job.spec, gate))}
+    wake_at = None if ahead and policy != "allow" else time.time() + random.uniform(0, job.spec.jitter)
+    return submit(home, job.run_spec(**gates, **brought), key, job=job.name, due_at=due, wake_at=wake_at)
+
+
+def skip(home: Home, job: Job, key: str, due: float, outcome: Outcome) -> Run:
+    return lifecycle.record(home, job.run_spec(), key, outcome, job=job.name, due_at=due)
+
+
+def submit(home: Home, spec: RunSpec, key: str, *, wake_at: float | None, **columns: Any) -> Run:
+    """What was fine when the job was saved may not be now. That is then the run's failure."""
+    try:
+        return lifecycle.submit(home, spec, key, wake_at=wake_at, **columns)
+    except UsageError as error:
+        return lifecycle.record(home, spec, key, Failed("agent", str(error)), **columns)
+
+
+def release(home: Home, name: str) -> list[Run]:
+    """Let the oldest held slot go, if nothing is before it. Returns the job's open runs."""
+    ahead = jobs.open_runs(home, name)
+    if ahead and all(map(_is_held, ahead)):
+        ahead[0] = lifecycle.wake(home, ahead[0])
+        dispatch.hand_over(home, ahead[0])
+    return ahead
+
+
+def _no_room(job: Job, ahead: list[Run], *, owed: bool, distinct: bool) -> str | None:
+    if not ahead:
+        return None
+    policy, held = job.spec.overlap, sum(map(_is_held, ahead))
+    if len(ahead) >= job.slots_left:
+        return "The last of the runs that --times allows had not ended."
+    if policy == "queue" or owed:
+        # One due time is as good as another, but each input is work of its own.
+        room = MOST_HELD if owed or distinct else 1
+        return None if held < room else f"Run {ahead[0].id} had not ended, and the queue behind it was full."
+    if parked := next((run for run in ahead if run.waits_for_person and not (distinct and policy == "allow")), None):
+        return f"Run {parked.id} was still waiting for a person."
+    return None if policy == "allow" else f"Run {ahead[0].id} had not ended."
+
+
+def _is_held(run: Run) -> bool:
+    return run.status == "queued" and run.wake_at is None and run.owner is None
+
+
+def _is_stale(home: Home, run: Run) -> bool:
+    """Whether it waits for a person and has changed nothing, so that a newer slot does the same work better."""
+    note = run.spec.notes.get(jobs.NOTE, {})
+    if not run.waits_for_person or note.get("by_hand") or "input" in note:
+        return False
+    if run.wake_at and run.wake_at <= time.time():  # it has its answer, and is about to go on
+        return False
+    harmless = {name for name, tool in toolbox(home, run.spec).items() if tool.effect == "read"}
+    results = select(events.c.data).join(runs).where(runs.c.root == run.id, events.c.kind == "result")
+    return all(result["name"] in harmless or result.get("invalid") for result in home.db.values(results))
