@@ -1,9 +1,14 @@
 import signal
 import threading
+from unittest import mock
 
 import pytest
 
+from nightcrew.runs import plugins
+from nightcrew.runs.outcome import Parked
+from nightcrew.runs.tools import FunctionTool
 from tests.support.crew import eventually
+from tests.support.model import call
 
 
 @pytest.fixture
@@ -59,3 +64,22 @@ def test_in_the_daemon_a_batch_starves_no_run_and_outlives_a_stop(crew, model, b
     crew.daemon()
     eventually(lambda: status(crew) == "succeeded")
     assert sorted(batch.asked()) == [*"abcdez"]
+
+
+def test_an_item_that_waits_for_a_person_holds_up_no_other_and_reaches_the_file_later(crew, model, batch):
+    answered = []
+
+    def confirm():
+        if not answered:
+            raise Parked("It waits for a yes.", None)
+        return "Yes."
+
+    model.follows(lambda asked: call("confirm") if asked.prompt.startswith("a") else "Done.", "Confirmed.")
+    with mock.patch.dict(plugins.registered, confirm=FunctionTool(confirm, "read")):
+        assert batch("abc", "--concurrency", 1).code == 3
+        assert batch.column("status") == ["waiting", "succeeded", "succeeded"]
+        assert (crew("batch", "resume").code, len(model.requests)) == (3, 3)
+        answered.append(True)
+        assert crew("runs", "resume", batch.column("run_id")[0]).code == 0
+    eventually(lambda: status(crew) == "succeeded")
+    assert batch.column("output") == ["Confirmed.", "Done.", "Done."]

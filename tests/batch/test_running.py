@@ -24,6 +24,7 @@ def test_results_are_in_input_order_whichever_ends_first(crew, model, batch):
     assert "3 of 3 succeeded" in crew("batch", "status").out
 
 
+@pytest.mark.both_databases
 def test_a_failure_stops_no_other_item_and_is_redone_only_when_asked(crew, model, batch):
     model.says(lambda asked: error(400, "No.") if asked.prompt.startswith("b") else "Fine.")
     ran = batch("abc")
