@@ -16,6 +16,7 @@ SIGNS = {
     "result": ("INSERT INTO events", "'result'"),
     "answer": ("INSERT INTO events", "The summary."),
     "end": ("INSERT INTO events", "'end'"),
+    "drain": ("DELETE FROM bus_messages",),
     "sending": ("UPDATE outbox", "owner"),
     "sent": ("UPDATE outbox", "'sent', None, '77:"),
 }

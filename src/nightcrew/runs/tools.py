@@ -94,16 +94,16 @@ class FunctionTool:
         return schema | {"properties": {name: _brief(field) for name, field in schema["properties"].items()}}
 
     def validate(self, args: dict[str, Any]) -> None:
-        self._arguments(args)
+        self.arguments(args)
 
     def run(self, call: Call) -> Any:
-        arguments = self._arguments(call.args)
+        arguments = self.arguments(call.args)
         arguments |= dict.fromkeys(self._signature.parameters.keys() - arguments.keys(), call)
         if self.effect == "database" or inspect.iscoroutinefunction(self.function):
             return self.function(**arguments)
         return asyncio.to_thread(self.function, **arguments)
 
-    def _arguments(self, args: dict[str, Any]) -> dict[str, Any]:
+    def arguments(self, args: dict[str, Any]) -> dict[str, Any]:
         # Models often send null for an argument that they mean to leave out.
         return dict(parse(self._model, {name: value for name, value in args.items() if value is not None}))
 
