@@ -1,6 +1,7 @@
 import csv
 import json
 import threading
+import time
 
 import pytest
 
@@ -8,6 +9,7 @@ import nightcrew
 from nightcrew.batch.throttle import Throttle
 from nightcrew.runs.journal import Event
 from nightcrew.runs.tables import runs
+from nightcrew.upkeep.retention import prune
 from tests.support.model import Say, call, error
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}, "status": {"type": "string"}}, "required": ["n"]}
@@ -165,3 +167,13 @@ def test_a_spent_budget_pauses_the_batch_but_an_items_own_cap_does_not(crew, mod
     crew.configure(budget={"daily_usd": 5})
     assert crew("batch", "resume").code == 0
     assert batch.column("status") == ["succeeded"] * 20
+
+
+def test_retention_prunes_a_finished_batch_and_keeps_one_that_can_go_on(crew, model, batch):
+    batch("a")
+    model.says(error(401))
+    batch("b", "--overwrite")
+    list(prune(crew.home, time.time() + 1))
+    assert [found["status"] for found in crew.json("batch", "list")] == ["paused"]
+    model.says("Done.")
+    assert (crew("batch", "resume").code, batch.column("output")) == (0, ["Done."])

@@ -90,7 +90,6 @@ def create(home: Home, planned: Plan, *, background: bool) -> Batch:
         "created_at": time.time(),
     }
     with home.db.write():
-        home.db.execute(batches.delete().where(batches.c.finished_at < time.time() - home.config.retention))
         home.db.execute(batches.insert(), row | _queued(home, background))
         for start in range(0, planned.total, records.PAGE):
             page = home.env.mask(given.items[start : min(start + records.PAGE, planned.total)])

@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, exists, or_, select, tuple_
 
+from nightcrew.batch.tables import batches
 from nightcrew.delivery.outbox import outbox
 from nightcrew.home import Home
 from nightcrew.memory.store import versions
@@ -16,6 +17,8 @@ ROWS_A_STEP = 100
 def prune(home: Home, before: float) -> Iterator[int]:
     """Delete in small transactions, and yield after each how many rows went, so that the caller can let others work."""
     yield from _sweep(home, runs, [runs.c.created_at, runs.c.id], runs.c.created_at < before, _run_is_spent(before))
+
+    yield from _sweep(home, batches, [batches.c.id], batches.c.created_at < before, batches.c.finished_at < before)
 
     part, later = outbox.alias(), versions.alias()
     loose = outbox.c.run_id.is_(None) & (outbox.c.created_at < before)
