@@ -87,6 +87,9 @@ def _is_stale(home: Home, run: Run) -> bool:
         return False
     if run.wake_at and run.wake_at <= time.time():  # it has its answer, and is about to go on
         return False
+    notes = select(events.c.data).where(events.c.run_id == run.id, events.c.kind == "note")
+    if any(data.get("consumed") for data in home.db.values(notes)):  # it holds input that no later run would get
+        return False
     harmless = {name for name, tool in toolbox(home, run.spec).items() if tool.effect == "read"}
     results = select(events.c.data).join(runs).where(runs.c.root == run.id, events.c.kind == "result")
     return all(result["name"] in harmless or result.get("invalid") for result in home.db.values(results))
