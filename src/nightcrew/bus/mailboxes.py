@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +19,7 @@ from nightcrew.text import clip
 SOURCE = "peer-bus"
 MESSAGE_LIMIT = 50_000  # characters of a body, as JSON
 MAILBOX_LIMIT = 10_000  # unread messages
+DRAIN_ROOM = 60_000  # what a model gets at once: below the size at which a result is cut, which would lose messages
 NETWORK = "*"  # where a broadcast waits for the bridge
 
 mailboxes = Table(
@@ -123,6 +125,12 @@ def broadcast(home: Home, sender: str | None, body: dict[str, Any], hops: int = 
             if name not in full:
                 put(home, name, sender, body, hops)
     return {"broadcast": True} | ({"full": full} if full else {})
+
+
+def next_hop(held: Sequence[tuple[str, int]], to: str | None) -> int:
+    """One more than the most hops among the (sender, hops) in hand. A reply counts only its recipient's messages."""
+    counts = [hops for sender, hops in held if sender == to] or [hops for _, hops in held]
+    return max(counts, default=-1) + 1
 
 
 def drain(home: Home, name: str | None, room: int | None = None) -> list[Message]:

@@ -1,12 +1,14 @@
 """`bus`."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from nightcrew.app import open_home
 from nightcrew.bus import mailboxes
 from nightcrew.cli.common import Json, print_json, print_table, say, tell, text_or_stdin, warn
+from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
 
 app = typer.Typer()
 As = Annotated[str | None, typer.Option("--as", metavar="NAME", help="Whose mailbox. Default: bus.name.")]
@@ -54,3 +56,20 @@ def peers(name: As = None, json: Json = False) -> None:
     bridged = mailboxes.known(home)
     rows = [(peer, "peerbus" if bridged[peer] else "here", mailboxes.unread(home, peer)) for peer in names]
     print_table(("name", "where", "waiting"), rows, "No peers. `nightcrew bus drain --as NAME` opens a mailbox.")
+
+
+@app.command()
+@taking(OUTPUT, RUN_OPTIONS)
+def watch(
+    every: Annotated[str | None, typer.Option(metavar="DURATION", help="How often. Default: 5m.")] = None,
+    name: As = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Have an agent handle a mailbox on a timer. An empty mailbox calls no model. Run it again to change the job."""
+    from nightcrew.bus import watch as watching
+    from nightcrew.cli.cron import _announce
+
+    home = open_home()
+    _announce(home, "Set up", watching.watch(home, name, every, str(Path.cwd()), **options), json)
+    tell(f"Its rules are yours to edit: {watching.skill_path(home)}")
