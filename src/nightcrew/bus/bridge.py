@@ -90,8 +90,10 @@ class Bridge:
                 await asyncio.sleep(PEERS_EVERY)
 
     def _remember(self, names: Iterable[str]) -> None:
-        if new := set(names) - {NETWORK, *mailboxes.known(self._home)}:
-            self._home.db.execute(mailboxes.mailboxes.insert(), [{"name": name, "bridged": True} for name in new])
+        db, table = self._home.db, mailboxes.mailboxes
+        with db.write():
+            if new := set(names) - {NETWORK, self._name, *db.values(select(table.c.name))}:
+                db.execute(table.insert(), [{"name": name, "bridged": True} for name in new])
 
     async def _call(self, tool: str, **arguments: Any) -> Any:
         """The result, or None after a fault that the adapter outlives."""

@@ -7,11 +7,13 @@ from nightcrew.bus import mailboxes
 from nightcrew.bus.tools import CAUTION, bus_broadcast, bus_drain, bus_peers, bus_send, drained, take
 from nightcrew.errors import unknown
 from nightcrew.home import Home
+from nightcrew.policy import personas
 from nightcrew.runs.feature import Feature, Finding
 from nightcrew.runs.outcome import Outcome
 from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import Tool, as_text
+from nightcrew.schedule import conversations
 
 
 class Bus(Feature):
@@ -52,7 +54,8 @@ class Bus(Feature):
 def _is_chat(session: Session) -> bool:
     """A person's conversation that may read the bus. A single prompt leaves the mailbox alone."""
     spec = session.spec
-    return "bus_drain" in session.tools and spec.by_person and not spec.host and ("chat" in spec.notes or session.begun)
+    converses = spec.by_person and not spec.host and (conversations.NOTE in spec.notes or session.begun)
+    return converses and bus_drain.name in session.tools and personas.of(session.home, spec).has_tool(bus_drain.name)
 
 
 def _turn_is_new(session: Session) -> bool:

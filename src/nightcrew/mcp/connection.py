@@ -81,10 +81,9 @@ class Connection:
         return text
 
     async def _hold(self) -> None:
-        limit = min(START_LIMIT, max(self._settings.timeout, START_LIMIT / 2))
         with tempfile.TemporaryFile("a+") as self._stderr:
             try:
-                async with AsyncExitStack() as stack, asyncio.timeout(limit) as starting:
+                async with AsyncExitStack() as stack, asyncio.timeout(START_LIMIT) as starting:
                     transport = await self._transport(stack)
                     client = await stack.enter_async_context(Client(transport, validate_tool_results=False))
                     await self._list_tools(client)
@@ -93,7 +92,7 @@ class Connection:
                     self._settled.set()
                     await self._closing.wait()
             except TimeoutError:
-                self._fault = f"it gave no answer in {format_duration(limit)}"
+                self._fault = f"it gave no answer in {format_duration(START_LIMIT)}"
             except Exception as error:
                 self._fault = self._in_words(error)
             finally:
