@@ -22,12 +22,16 @@ def load(config_path: Path, dotenv_path: Path) -> tuple[Config, Environment]:
 
 
 def read_yaml(path: Path) -> Any:
+    return parse_yaml(read_text(path), path)
+
+
+def parse_yaml(text: str, path: Path) -> Any:
     """A document that remembers its lines and comments."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
     try:
-        return YAML().load(read_text(path))
+        return YAML().load(text)
     except MarkedYAMLError as error:
         # Only the problem is shown: the parser's own message quotes the line, which may hold a secret.
         problem = str(error.problem).split(" with value")[0]

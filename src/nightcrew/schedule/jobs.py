@@ -19,7 +19,7 @@ from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.schedule.forms import Schedule, parse_schedule, parse_upcoming
-from nightcrew.schedule.spec import DEFAULTS, JobSpec, anchored, build
+from nightcrew.schedule.spec import DEFAULTS, JobSpec, anchored, build, check_runnable
 from nightcrew.schedule.tables import jobs as jobs
 from nightcrew.units import iso, parse_zone
 
@@ -123,6 +123,40 @@ def edit(home: Home, name: str, /, *, paused: bool | None = None, **options: Any
     return job
 
 
+def put(
+    home: Home, old: Job | None, options: dict[str, Any], *, paused: bool, anchor: float | None
+) -> tuple[Job, str | None]:
+    """Store a job with just these options, in place of `old`. If this home cannot run it, pause it and say why."""
+    options, now, lack = dict(options), time.time(), None
+    conversation = options.pop("conversation", None)
+    spec = build(home, {"run": {"output": "log"}}, options, runnable=False)
+    try:
+        check_runnable(home, spec)
+    except UsageError as error:
+        lack = str(error)
+    before = old.stored_spec if old else {}
+    job = old or Job({}, os.urandom(6).hex(), spec.name, "active", now)
+    kept_anchor = job.anchor if spec.schedule == before.get("schedule") else now
+    job = replace(
+        job,
+        status="paused" if paused or lack else "active",
+        anchor=kept_anchor if anchor is None or abs(anchor - kept_anchor) < 0.001 else anchor,
+        ran=job.ran if spec.times == before.get("times") else 0,
+        conversation=conversation,
+    )
+    job = _with_spec(home, job, spec, set(), now)
+    if old and job.status != "paused" != old.status and replace(job, status=old.status, next_at=old.next_at) == old:
+        return old, lack  # a slot that is overdue stays owed
+    if old:
+        change(home, job, **_row(job))
+    else:
+        home.db.execute(jobs.insert(), _row(job))
+    if job.status == "paused":
+        _drop_unstarted(home, job)
+    home.db.after_commit(home.bell.ring)
+    return job, lack
+
+
 def pause(home: Home, name: str) -> Job:
     with home.db.write():
         job = change(home, find(home, name), status="paused", next_at=None)
@@ -134,6 +168,7 @@ def resume(home: Home, name: str) -> Job:
     """Its next due time is worked out afresh, so nothing is owed for the pause."""
     with home.db.write():
         job = find(home, name)
+        check_runnable(home, job.spec)
         home.db.after_commit(home.bell.ring)
         return change(home, job, **job.standing(time.time()))
 

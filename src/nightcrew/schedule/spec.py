@@ -41,7 +41,7 @@ class JobSpec(Strict):
 DEFAULTS = {name: field.default for name, field in JobSpec.model_fields.items() if not field.is_required()}
 
 
-def build(home: Home, base: dict[str, Any], options: dict[str, Any]) -> JobSpec:
+def build(home: Home, base: dict[str, Any], options: dict[str, Any], *, runnable: bool = True) -> JobSpec:
     """A stored spec with these options laid over it. An empty one goes back to its default. Raises UsageError."""
     if options.get("prompt") and options.get("script"):
         raise UsageError("A job has a --prompt or a --script, not both. To feed a command to a prompt, use --when.")
@@ -51,7 +51,9 @@ def build(home: Home, base: dict[str, Any], options: dict[str, Any]) -> JobSpec:
     spec = parse(JobSpec, {"timezone": home.zone.key} | _filled(base | own) | {"run": run})
     if own.get("until"):
         spec = spec.model_copy(update={"until": _last_moment(str(spec.until), spec.timezone)})
-    _check(home, spec)
+    _check(spec)
+    if runnable:
+        check_runnable(home, spec)
     return spec
 
 
@@ -80,7 +82,7 @@ def _last_moment(text: str, timezone: str) -> str | None:
     return iso(parse_time(f"{text} 23:59:59" if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else text, zone), zone)
 
 
-def _check(home: Home, spec: JobSpec) -> None:
+def _check(spec: JobSpec) -> None:
     if not re.fullmatch(r"[^\s\x00-\x1f/-][^\x00-\x1f/]{0,99}", spec.name) or spec.name != spec.name.strip():
         raise UsageError(
             f"{spec.name!r} cannot name a job. Use up to 100 characters, with no '/', and no '-' at the start."
@@ -91,5 +93,9 @@ def _check(home: Home, spec: JobSpec) -> None:
         raise UsageError("The job has nothing to do. Give it --prompt or --script.")
     if spec.run.host and (spec.run.script or spec.when or spec.when_changed):
         raise UsageError("--script, --when and --when-changed run on a backend. Use `--backend ssh`, not --host.")
+
+
+def check_runnable(home: Home, spec: JobSpec) -> None:
+    """Raises UsageError if this home lacks a channel, skill, model or file that the job names."""
     check_routes(home, spec.on_failure or "", spec.run)
     lifecycle.admit(home, spec.run)
