@@ -139,3 +139,17 @@ def test_backups_beside_a_busy_daemon_are_consistent_and_restore_waits_for_it(cr
         assert all(run["deliveries"] for run in empty.json("runs", "list", "--status", "succeeded"))
     assert "daemon stop" in crew("restore", "b.zip", "--force").err
     assert owners.daemon_runs(crew.home)
+
+
+def test_a_home_moves_to_postgres_and_back_with_nothing_lost(crew, saved, empty, postgres):
+    before, url = everything(crew), postgres.new_database()
+    (empty.path / "config.yaml").write_text(f"database_url: {url}\n")
+    assert empty("restore", saved).code == 0
+    assert open_home(empty.path).config.database_url == url
+    assert everything(empty) == before
+    assert empty("restore", saved, "--force").code == 0
+    assert empty.json("cron", "run", "news")["status"] == "succeeded"  # its ledger rows need the next serial keys
+    assert empty("backup", "from-postgres.zip").code == 0
+    assert crew("restore", "from-postgres.zip", "--force").code == 0
+    assert not open_home(crew.path).db.shared
+    assert everything(crew) == everything(empty) != before

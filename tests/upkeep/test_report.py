@@ -11,6 +11,7 @@ def test_an_empty_home(crew):
     assert crew.json("report")["cost_usd"] == 0
 
 
+@pytest.mark.both_databases
 def test_the_page_tells_what_ran_failed_waits_was_not_delivered_and_cost(crew, model, past_run):
     crew("cron", "add", "--name", "news", "--schedule", "@daily", "--prompt", "News?")
     good = crew.json("cron", "run", "news")

@@ -1,10 +1,13 @@
 import time
 
+import pytest
 from sqlalchemy import select
 
+from nightcrew.budget.ledger import ledger
 from nightcrew.delivery.outbox import outbox
 from nightcrew.memory.store import Memory, versions
 from nightcrew.runs.tables import events, runs
+from nightcrew.schedule import jobs
 from nightcrew.upkeep import feature, retention
 from tests.support.crew import eventually
 
@@ -22,6 +25,7 @@ def message(crew, name, status, run_id=None, part=0, created_at=0):
     crew.home.db.execute(outbox.insert(), row | {"created_at": created_at})
 
 
+@pytest.mark.both_databases
 def test_old_runs_go_with_their_rows_and_live_ones_stay(crew, past_run, monkeypatch):
     monkeypatch.setattr(retention, "ROWS_A_STEP", 2)
     past_run("open", 200, "waiting")
@@ -44,6 +48,7 @@ def test_old_runs_go_with_their_rows_and_live_ones_stay(crew, past_run, monkeypa
     assert (stored(crew, outbox.c.id), stored(crew, events.c.run_id)) == (["pending"], [])
 
 
+@pytest.mark.both_databases
 def test_a_message_with_no_run_goes_once_all_its_parts_are_done(crew):
     message(crew, "done", "failed")
     message(crew, "new", "sent", created_at=time.time())
@@ -53,6 +58,7 @@ def test_a_message_with_no_run_goes_once_all_its_parts_are_done(crew):
     assert stored(crew, outbox.c.id) == ["half", "half", "new"]
 
 
+@pytest.mark.both_databases
 def test_memory_keeps_its_latest_version_and_the_one_before_a_recent_edit(crew):
     memory = Memory(crew.home)
     for text in "abc":
@@ -78,3 +84,12 @@ def test_the_daemon_prunes_and_rotates_a_log_that_is_held_open(crew, past_run):
         held.write(b"later")
     assert log.read_bytes() == b"later"
     assert log.with_name("stderr.log.1").stat().st_size > feature.STDERR_BYTES
+
+
+def test_a_chat_that_a_job_will_come_back_to_stays_and_so_does_the_ledger(crew, past_run):
+    past_run("chat", 200)
+    jobs.add(crew.home, name="remind", schedule="@yearly", prompt="Hi", conversation="chat")
+    crew("run", "Hi")
+    assert prune(crew, days=-1) == 1
+    assert stored(crew, runs.c.id) == ["chat"]
+    assert stored(crew, ledger.c.id)

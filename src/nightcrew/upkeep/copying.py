@@ -7,6 +7,7 @@ from pathlib import Path
 from sqlalchemy import JSON, Connection, Table, Text, cast, column, func, select, table
 
 from nightcrew.errors import StoreError
+from nightcrew.runs.heartbeat import workers
 from nightcrew.store.database import Database
 from nightcrew.store.schema import metadata, version
 
@@ -14,8 +15,8 @@ ROWS_A_STEP = 500
 
 
 def tables() -> list[Table]:
-    """Each comes after those that it refers to. The features must have been imported."""
-    return [found for found in metadata.sorted_tables if found is not version]
+    """Those with lasting data, each after those that it refers to. The features must have been imported."""
+    return [found for found in metadata.sorted_tables if found not in (version, workers)]
 
 
 def count_rows(database: Database) -> dict[str, int]:

@@ -25,7 +25,7 @@ class Upkeep(Feature):
                 pruned += count
                 await asyncio.sleep(STEP_PAUSE)
             if pruned:
-                log.info("Pruned %s runs, messages and memory versions that were past `retention`.", pruned)
+                log.info("Pruned %s runs, batches, messages and memory versions that were past `retention`.", pruned)
             await asyncio.sleep(ROUND_EVERY)
 
 

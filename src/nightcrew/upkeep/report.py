@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, func, or_, select
 
+from nightcrew.budget.ledger import ledger
 from nightcrew.delivery import outbox
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle, owners, records
@@ -40,7 +41,7 @@ def report(home: Home, since: float) -> dict[str, Any]:
         "undelivered": outbox.deliveries(home, undelivered, limit=LISTED),
         "waiting": _described(home, asks),
         "stalled": _described(home, runs.c.status.in_(set(OPEN) - {"queued", "running"}), ~asks),
-        **_cost(home, since, recent),
+        **_cost(home, since),
     }
 
 
@@ -74,8 +75,8 @@ def _problems(home: Home, recent: ColumnElement[bool]) -> list[dict[str, Any]]:
     return [dict(row) | {"last_at": iso(row["last_at"], home.zone)} for row in found]
 
 
-def _cost(home: Home, since: float, recent: ColumnElement[bool]) -> dict[str, Any]:
-    query = select(func.sum(runs.c.cost).label("known"), (func.count() - func.count(runs.c.cost)).label("unpriced"))
-    [total] = home.db.rows(query.where(recent))
+def _cost(home: Home, since: float) -> dict[str, Any]:
+    query = select(func.sum(ledger.c.cost).label("known"), (func.count() - func.count(ledger.c.cost)).label("unpriced"))
+    [total] = home.db.rows(query.where(ledger.c.at >= since))
     known = int(total["known"] or 0) / NANO
     return {"cost_usd": None if total["unpriced"] else known, "known_cost_usd": known}

@@ -112,8 +112,8 @@ def _damaged(path: Path, cause: object) -> UsageError:
 
 def _make_room(home: Home, aside: Path, *, force: bool) -> None:
     others = [owner for owner in (home.path / "owners").glob("*@*") if not owner.name.startswith(f"{os.getpid()}-")]
-    if any(map(owners.is_locked, others)):
-        raise ConflictError(f"A run or a chat is at work in {home.path}. Let it end first.")
+    if any(map(owners.is_locked, others)) or (home.config.database_url and owners.alive(home)):
+        raise ConflictError("A run, a chat or a daemon is at work on this database. See `nightcrew workers`.")
     file = home.path / "nightcrew.db"
     if not home.config.database_url and file.exists() and copying.is_damaged(file):
         for part in list(home.path.glob(f"{file.name}*")):

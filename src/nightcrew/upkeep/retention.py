@@ -5,11 +5,12 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, exists, or_, select, tuple_
 
-from nightcrew.batch.tables import batches
+from nightcrew.batch.tables import batches, items
 from nightcrew.delivery.outbox import outbox
 from nightcrew.home import Home
 from nightcrew.memory.store import versions
 from nightcrew.runs.tables import runs
+from nightcrew.schedule.tables import jobs
 
 ROWS_A_STEP = 100
 
@@ -17,7 +18,6 @@ ROWS_A_STEP = 100
 def prune(home: Home, before: float) -> Iterator[int]:
     """Delete in small transactions, and yield after each how many rows went, so that the caller can let others work."""
     yield from _sweep(home, runs, [runs.c.created_at, runs.c.id], runs.c.created_at < before, _run_is_spent(before))
-
     yield from _sweep(home, batches, [batches.c.id], batches.c.created_at < before, batches.c.finished_at < before)
 
     part, later = outbox.alias(), versions.alias()
@@ -33,12 +33,16 @@ def prune(home: Home, before: float) -> Iterator[int]:
 
 
 def _run_is_spent(before: float) -> ColumnElement[bool]:
-    """A tree of runs stays whole while any of it is open, recent or has a message to send."""
+    """A tree stays whole while any of it is open, recent, has a message to send, or is needed by a job or batch."""
     kin = runs.alias()
     sending = exists().where(outbox.c.run_id == kin.c.id, outbox.c.status == "pending").correlate(kin)
     live = or_(kin.c.finished_at.is_(None), kin.c.finished_at >= before, sending)
     ties = (kin.c.root == runs.c.root, kin.c.parent == runs.c.id, kin.c.id == runs.c.parent)
-    return ~or_(*(exists().where(tie, live).correlate(runs) for tie in ties))
+    needed = (
+        runs.c.root.in_(select(jobs.c.conversation).where(jobs.c.conversation.is_not(None), jobs.c.status != "done")),
+        runs.c.root.in_(select(items.c.run_id).where(items.c.status.is_(None), items.c.run_id.is_not(None))),
+    )
+    return ~or_(*needed, *(exists().where(tie, live).correlate(runs) for tie in ties))
 
 
 def _sweep(
