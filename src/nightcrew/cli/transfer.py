@@ -1,5 +1,60 @@
 """`cron import` and `cron export`."""
 
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
+from nightcrew.app import open_home
+from nightcrew.cli.common import Json, print_json, say, short_time, text_or_stdin, warn
+from nightcrew.runs import owners
+from nightcrew.schedule import jobs
+from nightcrew.text import read_text, replace_file
+
 app = typer.Typer()
+
+
+@app.command("import")
+def import_jobs(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The jobs, or - to read them from stdin.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
+    json: Json = False,
+) -> None:
+    """Add jobs, or update them by name: from `cron export`, Hermes's jobs.json, OpenClaw's JSON or a crontab."""
+    from nightcrew.transfer import importing
+
+    home, file = open_home(), file.expanduser()
+    text = text_or_stdin("-") if str(file) == "-" else read_text(file, importing.SIZE_LIMIT)
+    results = importing.import_jobs(home, text, file, Path.cwd(), dry_run=dry_run)
+    if json:
+        print_json(results)
+    else:
+        for job in results:
+            standing = f"next {short_time(job['next_run'])}" if job["next_run"] else job["status"]
+            say(f"{job['action']:9}  {job['name']}" + (f" ({standing})" if standing else ""))
+            for note in job["notes"]:
+                say(f"{'':13}{note}")
+        total = ", ".join(f"{n} {action}" for action, n in Counter(job["action"] for job in results).items())
+        say(f"{total or 'The file has no jobs'}.{' This was a dry run: nothing changed.' if dry_run else ''}")
+        if not dry_run and any(job["status"] == "paused" and job["notes"] for job in results):
+            say("Mend a paused job with `nightcrew cron edit`, then start it with `nightcrew cron resume`.")
+    if not dry_run and any(job["status"] == "active" for job in results) and not owners.daemon_runs(home):
+        warn("No daemon is running, so nothing fires yet. Start one with `nightcrew daemon start`.")
+
+
+@app.command()
+def export(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Where to write. Default: stdout.")] = None,
+    json: Json = False,
+) -> None:
+    """Write every job as YAML, fit for version control and for `cron import`."""
+    from nightcrew.transfer import native
+
+    home = open_home()
+    document = native.export(home, jobs.everything(home))
+    if to_file := file and str(file) != "-" and file.expanduser():
+        replace_file(to_file, native.as_yaml(document))
+    if json:
+        return print_json(document)
+    say(f"Wrote {len(document['jobs'])} jobs to {to_file}." if to_file else native.as_yaml(document).removesuffix("\n"))

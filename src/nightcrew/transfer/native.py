@@ -1,0 +1,93 @@
+"""Our own jobs file: the options of `cron add`, in a fixed order, with nothing that changes when a job runs."""
+
+from datetime import UTC, date
+from io import StringIO
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarString
+
+from nightcrew.config.environment import MASK
+from nightcrew.config.fields import VARIABLE
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.schedule.jobs import Job
+from nightcrew.transfer.arrival import Arrival
+from nightcrew.units import format_duration, iso, parse_time
+
+VERSION = 1
+_FIRST = ("name", "schedule", "timezone", "prompt", "script", "output")
+_DURATIONS = ("grace", "jitter", "timeout")
+_ROUTES = ("output", "on_failure")
+
+
+def export(home: Home, jobs: list[Job]) -> dict[str, Any]:
+    return {"version": VERSION, "jobs": [_entry(home, job) for job in jobs]}
+
+
+def as_yaml(document: dict[str, Any]) -> str:
+    def readable(value: Any) -> Any:
+        if not isinstance(value, str) or value.isprintable():
+            return value
+        block = value == value.lstrip() and value.replace("\n", "").isprintable()
+        return LiteralScalarString(value) if block else DoubleQuotedScalarString(value)
+
+    yaml, text = YAML(), StringIO()
+    yaml.width = 10**9
+    yaml.indent(sequence=4, offset=2)
+    yaml.dump(document | {"jobs": [{k: readable(v) for k, v in job.items()} for job in document["jobs"]]}, text)
+    return text.getvalue()
+
+
+def _entry(home: Home, job: Job) -> dict[str, Any]:
+    stored = dict(job.stored_spec)
+    options = stored.pop("run") | stored
+    if not home.db.shared:  # only in a cluster does it matter which machine a job's paths are on
+        options.pop("machine", None)
+    options |= {key: format_duration(options[key]) for key in _DURATIONS if key in options}
+    options |= {key: _without_secrets(home, options[key]) for key in _ROUTES if options.get(key)}
+    if options.get("schedule", "").strip().lower().startswith(("every", "in ", "rrule")):
+        options["anchor"] = iso(job.anchor)
+    if job.conversation:
+        options["conversation"] = job.conversation
+    if job.status == "paused":
+        options["paused"] = True
+    return home.env.mask({key: options[key] for key in (*_FIRST, *sorted(options)) if key in options})
+
+
+def _without_secrets(home: Home, routes: str) -> str:
+    env = home.env
+    if env.mask(routes) != routes:
+        for name, value in sorted(env.variables.items(), key=lambda pair: -len(pair[1])):
+            if env.mask(value) == MASK:
+                routes = routes.replace(value, f"${{{name}}}")
+    return routes
+
+
+def read(home: Home, entry: Any, line: int) -> Arrival:
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str | int):
+        raise UsageError("Each job must be a mapping with a `name`.")
+    options = {
+        {"tz": "timezone"}.get(key, str(key).replace("-", "_")): value.isoformat() if isinstance(value, date) else value
+        for key, value in entry.items()
+    }
+    paused, anchor = str(options.pop("paused", False)).lower(), options.pop("anchor", None)
+    if paused not in ("true", "yes", "false", "no"):
+        raise UsageError("paused: Write true or false.")
+    job = Arrival(str(options.pop("name")), options, paused in ("true", "yes"), line=line)
+    job.anchor = parse_time(str(anchor), UTC) if anchor else None
+    for key in ("context", "skill", "allow"):
+        if isinstance(options.get(key), str):
+            options[key] = [options[key]]
+    for key in _ROUTES:
+        if routes := options.get(key):
+            text = ",".join(map(str, routes)) if isinstance(routes, list) else str(routes)
+            options[key] = VARIABLE.sub(lambda match: home.env.variables.get(match[1], match[0]), text)
+            if lacking := VARIABLE.search(options[key]):
+                options[key] = "log"
+                job.hold(f"Its {key} needs {lacking[1]}. Set it in .env, and import again.")
+            if MASK in options[key]:
+                options[key] = "log"
+    if MASK in str(entry):
+        job.hold("A secret was masked in it. Put the value back, or name it as a variable.")
+    return job
