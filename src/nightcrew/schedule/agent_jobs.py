@@ -8,7 +8,8 @@ from sqlalchemy import func, select
 from nightcrew.delivery.routes import resolve_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
-from nightcrew.runs import lifecycle, owners
+from nightcrew.policy import personas
+from nightcrew.runs import owners
 from nightcrew.runs.spec import RunSpec
 from nightcrew.schedule import jobs
 from nightcrew.schedule.jobs import Job
@@ -63,7 +64,7 @@ def delete(home: Home, asker: RunSpec, name: str) -> str:
 
 
 def _persona(home: Home, spec: RunSpec) -> str | None:
-    return spec.persona or lifecycle.admit(home, RunSpec(prompt="?")).persona
+    return spec.persona or personas.active_id(home)
 
 
 def _check_routes(work: RunSpec, output: str) -> None:

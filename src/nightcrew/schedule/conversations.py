@@ -10,6 +10,7 @@ from nightcrew.errors import ConflictError
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle, owners, records
 from nightcrew.runs.outcome import Outcome
+from nightcrew.runs.records import Run
 from nightcrew.runs.tables import inbox, runs
 from nightcrew.schedule import prompts, slots
 from nightcrew.schedule.jobs import Job
@@ -34,6 +35,13 @@ def attending(home: Home, run_id: str) -> Iterator[None]:
         finally:
             path.unlink(missing_ok=True)
     home.bell.ring()
+
+
+def adopt(home: Home, run: Run) -> Run:
+    """Make any run a chat. It keeps the rights that it had."""
+    if NOTE in run.spec.notes:
+        return run
+    return lifecycle.change(home, run.id, spec=run.stored_spec | {"notes": run.spec.notes | {NOTE: {}}})
 
 
 def attended(home: Home) -> list[str]:

@@ -70,7 +70,7 @@ class Scheduling(Feature):
         try:
             if jobs.NOTE in notes:
                 sequel.after_slot(home, run, notes[jobs.NOTE])
-            elif conversations.NOTE in notes:
+            if conversations.NOTE in notes:
                 sequel.after_chat_turn(home, run)
         except UsageError as error:  # a job's stored spec is broken, which must not undo the run's end
             log.error("After run %s: %s", run.id, error)

@@ -1,4 +1,4 @@
-from sqlalchemy import JSON, Column, Index, Integer, String, Table, Text
+from sqlalchemy import JSON, Column, Integer, String, Table, Text
 
 from nightcrew.runs.tables import partial_index, runs
 from nightcrew.store.schema import Time, metadata
@@ -30,5 +30,4 @@ jobs = Table(
 )
 
 # Each slot asks what its job has open. This keeps that from reading the job's past, or other jobs' runs.
-_is_open = runs.c.finished_at.is_(None)
-Index("runs_open_by_job", runs.c.job, runs.c.finished_at, sqlite_where=_is_open, postgresql_where=_is_open)
+runs.append_constraint(partial_index("runs_open_by_job", "job", "finished_at", where="finished_at IS NULL"))
