@@ -70,3 +70,9 @@ def test_a_skill_as_windows_saves_it(crew, encoding):
 def test_ways_to_write_a_summary(crew, front):
     save(crew, front)
     assert library.find(crew.home, "release").summary == "Use when: asked"
+
+
+def test_the_file_may_be_named_in_small_letters(crew):
+    path = save(crew)
+    path.rename(path.with_name("skill.md"))
+    assert list(library.paths(crew.home)) == ["release"]

@@ -11,6 +11,7 @@ from nightcrew.text import one_line, read_text
 
 SIZE_LIMIT = 200_000
 SUMMARY_WIDTH = 1024
+_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"  # a skill from macOS or Windows may spell it either way
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 
 
@@ -35,10 +36,9 @@ class Skill:
 def paths(home: Home) -> dict[str, Path]:
     """Each skill's file, by the name of its folder."""
     root = home.path / "skills"
-    direct = sorted(root.glob("[!.]*/SKILL.md"))
-    sorted_in = [
-        path for path in sorted(root.glob("[!.]*/[!.]*/SKILL.md")) if path.parents[1] / path.name not in direct
-    ]
+    direct = sorted(root.glob(f"[!.]*/{_FILE}"))
+    skills = {path.parent for path in direct}
+    sorted_in = [path for path in sorted(root.glob(f"[!.]*/[!.]*/{_FILE}")) if path.parents[1] not in skills]
     return {path.parent.name: path for path in (*sorted_in, *direct)}
 
 

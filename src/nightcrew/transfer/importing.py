@@ -99,7 +99,8 @@ def _named_apart(found: list[Arrival]) -> list[Arrival]:
 
 def _leaders_first(found: list[Arrival]) -> list[Arrival]:
     """A job can follow only one that is stored. A cycle is left for the store to refuse."""
-    waiting, ordered = {job.name: job for job in found}, []
+    waiting = {job.name: job for job in found}
+    ordered: list[Arrival] = []
     for job in found:
         chain, name = [], job.name
         while link := waiting.pop(name, None):
