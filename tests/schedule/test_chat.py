@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import pytest
 
+from nightcrew.cli import chat
+from nightcrew.cli.console import Console
 from nightcrew.schedule import conversations
 from tests.support.crew import eventually
 from tests.support.model import Say, call, error
@@ -52,6 +54,21 @@ def test_a_chat_at_a_terminal(crew, model):
     terminal.press("/exit\r")
     assert terminal.process.wait(60) == 0
     assert "half a thought" in (crew.path / "chat.history").read_text()
+
+
+def test_a_streamed_answer_is_shown_once(crew, model, monkeypatch):
+    said = []
+
+    class Streaming(Console):
+        def stream(self, delta):
+            said.append(delta)
+
+        say = stream
+
+    monkeypatch.setattr(chat, "Console", Streaming)
+    monkeypatch.setattr(chat, "Keyboard", Streaming)
+    crew("chat", stdin=b"first\nsecond\n")
+    assert "".join(said) == "Done.Done."
 
 
 def test_a_piped_chat_and_its_resumption(crew, model):

@@ -128,6 +128,12 @@ def test_until_ends_a_job(night, crew):
     assert (night.outcomes(), crew.json("cron", "show", "j")["status"]) == (["succeeded"] * 2, "done")
 
 
+def test_nothing_is_made_up_for_after_until(night):
+    night.add(*SCRIPT, "--until", "2027-02-15")
+    night.passes(365 * 86400)
+    assert night.outcomes() == ["missed"]
+
+
 def test_jitter_delays_the_start_and_a_pause_calls_it_off(night, crew):
     night.add(*SCRIPT, "--jitter", "3650d")
     night.passes()

@@ -14,7 +14,7 @@ from nightcrew.app import open_home
 from nightcrew.cli.common import tell
 from nightcrew.cli.console import Console, Keyboard
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
-from nightcrew.cli.watch import progress_lines, status_in_words, usage_in_words
+from nightcrew.cli.watch import progress_lines, status_in_words
 from nightcrew.config.fields import parse
 from nightcrew.delivery.foreground import drive_and_deliver
 from nightcrew.errors import UsageError
@@ -28,6 +28,7 @@ from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.runs.worker import Worker
 from nightcrew.schedule import conversations, jobs, timer
+from nightcrew.units import format_cost
 
 POLL = 0.2
 TURNS_SHOWN = 10
@@ -96,7 +97,7 @@ class Chat(Observer):
     def take_leave(self) -> None:
         if not (run := self._run()):
             return
-        tell(f"Chat {run.id}: {usage_in_words(run)}. Go on with `nightcrew chat --resume {run.id[:8]}`.")
+        tell(f"Go on with `nightcrew chat --resume {run.id}` ({format_cost(run.cost)} so far).")
         tasks = jobs.where(self._home, jobs.jobs.c.conversation == run.id, jobs.jobs.c.status == "active")
         if tasks and not owners.daemon_runs(self._home):
             names = ", ".join(task.name for task in tasks)
@@ -106,7 +107,9 @@ class Chat(Observer):
         return run.id == self._id and isinstance(self._console, Keyboard)
 
     def text(self, run: Run, delta: str) -> None:
-        self._streamed |= bool(delta)
+        if delta and not self._streamed:
+            self._catch_up()
+            self._streamed = True
         self._console.stream(delta)
 
     def event(self, run: Run, event: Event) -> None:
@@ -180,6 +183,6 @@ class Chat(Observer):
                 console.tell(": ".join(filter(None, [ending, data["error"]])), "red")
             if data["status"] == "failed" and not isinstance(console, Keyboard):
                 self.exit_code = 1
-        self._streamed = False
+        self._streamed &= event.kind not in ("model", "end")
         for line in progress_lines(event):
             console.tell(line)

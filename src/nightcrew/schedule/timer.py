@@ -57,13 +57,13 @@ def _whose(home: Home, conversation: str | None) -> ColumnElement[bool] | None:
 
 def _fire(home: Home, job: Job, due: float, now: float, *, attended: bool) -> None:
     try:
-        standing = job.standing(now)
-    except UsageError as error:
+        spec, standing = job.spec, job.standing(now)
+        keep = int(min(slots.MOST_HELD, job.slots_left)) if spec.missed == "all" else 1
+        passed, latest = _passed(job.schedule, due, min(now, spec.ends_at), keep)
+    except (UsageError, ValueError, OverflowError) as error:
         return _set_aside(home, job, due, error)
     jobs.change(home, job, **standing)
-    catches_up = job.spec.missed == "all"
-    passed, latest = _passed(job.schedule, due, now, int(min(slots.MOST_HELD, job.slots_left)) if catches_up else 1)
-    if job.spec.missed == "skip" and now - latest[-1] > max(job.spec.grace, 1):
+    if (spec.missed == "skip" or now > spec.ends_at) and now - latest[-1] > max(spec.grace, 1):
         latest = []
     if missed := passed - len(latest):
         number = f"More than {MOST_COUNTED - slots.MOST_HELD:,}" if passed > MOST_COUNTED else f"{missed:,}"
@@ -85,7 +85,7 @@ def _passed(schedule: Schedule, due: float, now: float, keep: int) -> tuple[int,
     return len(passed), latest[-keep:]
 
 
-def _set_aside(home: Home, job: Job, due: float, error: UsageError) -> None:
+def _set_aside(home: Home, job: Job, due: float, error: Exception) -> None:
     log.error("Job %s is paused: %s", job.name, error)
     jobs.change(home, job, status="paused", next_at=None)
     failure = Failed("agent", f"The job is paused until `cron edit` and `cron resume` mend it. {error}")
