@@ -6,7 +6,7 @@ import time
 from nightcrew.delivery.courier import FOREGROUND_PATIENCE, Courier
 from nightcrew.delivery.outbox import outbox
 from nightcrew.home import Home
-from nightcrew.runs import owners
+from nightcrew.runs import lifecycle, owners
 from nightcrew.runs.records import Run, get
 from nightcrew.runs.worker import Worker
 
@@ -17,9 +17,20 @@ async def drive_and_deliver(worker: Worker, run_id: str, patience: float = FOREG
     """Drive a run through the messages that wait for it, then try its deliveries."""
     run = await worker.drive(run_id)
     while (run := get(worker.home, run.id)).status == "queued" and not worker.draining:
-        await worker.drive(run.id)
+        await (_pause(worker, run) if run.wake_at and run.wake_at > time.time() else worker.drive(run.id))
     await Courier(worker.home, outbox.c.run_id == run.id).flush(patience)
     return run
+
+
+async def _pause(worker: Worker, run: Run) -> None:
+    """While a run stands in line. One whose watcher leaves must not start later, unseen."""
+    try:
+        await asyncio.sleep(0.2)
+    except asyncio.CancelledError:
+        with worker.home.db.write():
+            if not run.background and get(worker.home, run.id).status == "queued":
+                lifecycle.change(worker.home, run.id, status="interrupted", wake_at=None)
+        raise
 
 
 async def work_detached(home: Home, run_id: str) -> Run:
