@@ -1,5 +1,98 @@
-from nightcrew.runs.feature import Feature
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+
+from nightcrew.home import Home
+from nightcrew.remote import hosts, slots
+from nightcrew.remote.faults import RefusedError
+from nightcrew.remote.slots import placements
+from nightcrew.runs.feature import Feature, Finding
+from nightcrew.runs.outcome import Failed, Outcome
+from nightcrew.runs.records import Run
+from nightcrew.runs.session import Session
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tools import Tool
 
 
 class Remote(Feature):
-    pass
+    def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
+        # Machines that list each other as hosts could otherwise pass one task round for ever.
+        depth = spec.notes.get("remote", {}).get("depth", 0)
+        if spec.host or not home.config.remote.hosts or (depth and depth >= home.config.limits.subagent_depth):
+            return ()
+        from nightcrew.remote import tools
+
+        return (
+            tools.remote_delegate_task,
+            tools.remote_worker_status,
+            tools.remote_worker_result,
+            tools.remote_worker_cancel,
+        )
+
+    def admit(self, home: Home, spec: RunSpec) -> RunSpec:
+        if not spec.host:
+            return spec
+        return hosts.cut_to_caps(spec, *(target.host for target in hosts.candidates(home, spec)))
+
+    async def prepare(self, session: Session) -> None:
+        home = session.home
+        if not session.spec.host:
+            if "remote_delegate_task" in session.tools:
+                session.instructions.append(_hosts_in_words(home))
+            return
+        from nightcrew.remote import agent
+
+        try:
+            alias = slots.take(home, session.run)
+        except RefusedError as error:
+            raise Failed("backend", str(error)) from None
+        if alias is None:
+            slots.revive_all(home)
+            why = f"It waits for a free slot on {session.spec.host}. `nightcrew remote list` shows who has them."
+            raise Outcome("queued", error=why, wake_at=time.time() + slots.LOOK_AGAIN)
+        session.agent = partial(agent.work, alias=alias)
+
+    async def release(self, session: Session, final: bool) -> None:
+        if session.spec.host:
+            from nightcrew.remote import agent
+
+            await agent.stop(session, final=final)
+
+    def finished(self, home: Home, run: Run) -> None:
+        if run.stored_spec.get("host"):
+            slots.free(home, run.id)
+
+    def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
+        ids = list(described)
+        for run in described.values():
+            run["host"] = None
+        for start in range(0, len(ids) if home.config.remote.hosts else 0, 500):
+            for row in home.db.rows(select(placements).where(placements.c.run_id.in_(ids[start : start + 500]))):
+                described[row["run_id"]]["host"] = row["host"]
+
+    def examine(self, home: Home) -> Iterator[Finding]:
+        for alias in home.config.remote.hosts:
+            try:
+                client = hosts.settings(home, alias).ssh_binary
+            except RefusedError as error:
+                yield Finding("remote", "failed", str(error))
+                continue
+            if shutil.which(Path(client).expanduser()):
+                yield Finding("remote", "ok", f"{alias}. Try it with `nightcrew remote check {alias}`.")
+            else:
+                yield Finding("remote", "failed", f"{alias}: There is no `{client}` here. Install OpenSSH.")
+
+
+def _hosts_in_words(home: Home) -> str:
+    lines = ["Remote hosts (`auto` or `auto:LABEL` picks a free one):"]
+    for alias, host in home.config.remote.hosts.items():
+        known = {"labels": ", ".join(host.labels), "profiles": ", ".join(host.allowed_profiles)}
+        known["workspaces under"] = host.workspace_root or ""
+        details = [f"{name} {value}" for name, value in known.items() if value]
+        lines += [f"- {'; '.join([alias, *details])}"] if host.enabled else []
+    return "\n".join(lines)

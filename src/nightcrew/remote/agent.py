@@ -1,0 +1,72 @@
+"""The Agent of a run that has a host: probe it, hand the task to what is there, and ride out a broken link."""
+
+import asyncio
+import os
+import time
+
+from nightcrew.acp.record import Record, facts
+from nightcrew.remote import hermes, hosts, nightcrew, slots
+from nightcrew.remote.faults import LinkError, RefusedError, RemoteError
+from nightcrew.remote.hosts import Target
+from nightcrew.remote.probe import probe
+from nightcrew.runs.outcome import Failed, Parked
+from nightcrew.runs.session import Session
+from nightcrew.units import format_duration
+
+QUICK_RETRIES = 20.0  # a longer outage is spent parked
+LONGEST_OUTAGE = 86400.0
+
+
+async def work(session: Session, alias: str) -> str:
+    try:
+        target = hosts.target(session.home, alias, session.spec.workdir, session.spec.persona)
+        session.spec = hosts.cut_to_caps(session.spec, target.host)
+        async with asyncio.timeout(session.spec.timeout - session.run.elapsed):
+            return await _through_outages(session, target)
+    except TimeoutError:
+        raise Failed("timeout", f"The job reached its time limit of {format_duration(session.spec.timeout)}.") from None
+    except (RefusedError, RemoteError) as error:
+        session.journal.add("note", text=f"It failed: {error.code}.", facts={"error_code": error.code})
+        raise error if isinstance(error, RemoteError) else Failed("backend", str(error)) from None
+
+
+async def _through_outages(session: Session, target: Target) -> str:
+    journal, record = session.journal, Record(session)
+    if not record.in_flight:
+        key = facts(journal.events).get("key") or os.urandom(16).hex()  # a run's id may be another controller's too
+        found = await probe(session.home, target)
+        journal.add("note", text=f"{target.alias} has {found['agent']}.", facts=found | {"key": key})
+    drive = nightcrew.work if facts(journal.events)["agent"] == "nightcrew" else hermes.work
+    while True:
+        try:
+            return await drive(session, target)
+        except LinkError as error:
+            if not record.in_flight:
+                raise
+            if not (since := facts(journal.turn()).get("down_since")):
+                journal.note(f"{error.error} Trying again.", facts={"down_since": (since := time.time())})
+            if (down_for := time.time() - since) > LONGEST_OUTAGE:
+                raise
+            if down_for > QUICK_RETRIES:
+                again = time.time() + min(down_for / 2, 300)
+                raise Parked(f"{error.error} The job may be going on there.", again, "backend") from None
+            await asyncio.sleep(0.2 + down_for / 2)
+            session.checkpoint()
+
+
+async def stop(session: Session, *, final: bool) -> None:
+    """End what may still be running there. Another nightcrew is left to its work unless the run is over."""
+    turn, place = facts(session.journal.turn()), slots.placement(session.home, session.run.id)
+    if not place or not turn.get("sent") or turn.get("over"):
+        return
+    there = facts(session.journal.events)["agent"]
+    try:
+        target = hosts.target(session.home, place["host"])
+        if there == "hermes":
+            await hermes.stop(session, target)
+        elif final:
+            await nightcrew.stop(session, target)
+    except (RefusedError, RemoteError) as error:
+        why = error.error if isinstance(error, RemoteError) else error
+        warning = f"The work on {place['host']} could not be stopped, and may go on until its time limit. {why}"
+        session.journal.add("note", text=warning, facts={"warning": warning})

@@ -1,0 +1,123 @@
+"""The worker's end of the protocol between two nightcrews: one request, answered from the database.
+
+The run itself is detached, so nothing here has to stay alive, and any request can be made again.
+"""
+
+import json
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import select
+
+from nightcrew.config.fields import parse
+from nightcrew.errors import NightcrewError, NotFoundError
+from nightcrew.home import Home
+from nightcrew.models import catalog
+from nightcrew.remote import slots
+from nightcrew.remote.protocol import NOTE, VERSION
+from nightcrew.runs import dispatch, journal, lifecycle, records
+from nightcrew.runs.outcome import Outcome
+from nightcrew.runs.records import Run
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import inbox, runs
+
+POLL = 0.1
+HEARTBEAT = 2.0  # a write is what shows this process that its controller has gone
+CANCEL_PATIENCE = 20.0
+Message = dict[str, Any]
+_SHARED = {"model": ("text", "calls", "usage"), "result": ("key", "name", "text", "error"), "note": ("text", "usage")}
+
+
+def answer(home: Home, line: bytes) -> Iterator[Message]:
+    try:
+        request = json.loads(line)
+        if request["version"] != VERSION:
+            raise ValueError(f"it speaks version {VERSION}, not {request['version']}. Upgrade the older of the two")
+        operation = {"check": _check, "attach": _attach, "cancel": _cancel}[request["op"]]
+    except (ValueError, KeyError, TypeError) as error:
+        yield {"type": "error", "code": "protocol_error", "message": f"The request cannot be read: {error}."}
+        return
+    try:
+        yield from operation(home, request)
+        yield {"type": "done"}
+    except NightcrewError as error:
+        yield {"type": "error", "code": "remote_start_failed", "message": str(error)}
+
+
+def _admitted(home: Home, request: Message) -> RunSpec:
+    note = {"turn": request.get("turn", 0), "depth": request.get("depth", 1)}
+    spec = parse(RunSpec, {"prompt": "-", **request["spec"], "cwd": str(Path.cwd()), "notes": {NOTE: note}})
+    catalog.require_a_model(home, lifecycle.admit(home, spec))
+    return spec
+
+
+def _check(home: Home, request: Message) -> Iterator[Message]:
+    _admitted(home, request)
+    yield from ()
+
+
+def _existing(home: Home, request: Message) -> Run | None:
+    return next(iter(records.newest(home, runs.c.id == lifecycle.id_for(request["key"]))), None)
+
+
+def _has_had(home: Home, run: Run, turn: int) -> bool:
+    waiting = home.db.values(select(inbox.c.data).where(inbox.c.run_id == run.id))
+    marks = [run.spec.notes[NOTE], *waiting, *(event.data for event in journal.read(home, run.id))]
+    return any(mark.get("turn") == turn for mark in marks)
+
+
+def _attach(home: Home, request: Message) -> Iterator[Message]:
+    spec = None if _existing(home, request) else _admitted(home, request)
+    with home.db.write():
+        if run := _existing(home, request):
+            if not _has_had(home, run, request["turn"]):
+                text = request["spec"]["prompt"]
+                dispatch.hand_over(home, lifecycle.reply(home, run.id, text, background=True, turn=request["turn"]))
+        elif spec is None or request["after"]:
+            raise NotFoundError("The run is no longer in its database. Start a new job.")
+        else:
+            dispatch.hand_over(home, run := lifecycle.submit(home, spec, request["key"]))
+    yield from _follow(home, run.id, request["after"])
+
+
+def _follow(home: Home, run_id: str, after: int) -> Iterator[Message]:
+    told, told_at = None, 0.0
+    while True:
+        run = _tended(home, run_id)  # before its events, so that none comes after its end
+        for event in journal.read(home, run_id, after):
+            after = event.seq
+            if event.kind in _SHARED:
+                data = {name: event.data[name] for name in _SHARED[event.kind] if name in event.data}
+                yield {"type": "event", "seq": event.seq, "kind": event.kind, "data": data}
+        state = {"type": "state", **{name: getattr(run, name) for name in ("status", "reason", "error", "output")}}
+        if state != told or time.monotonic() > told_at + HEARTBEAT:
+            yield state
+            told, told_at = state, time.monotonic()
+        if run.finished:
+            return
+        time.sleep(POLL)
+
+
+def _tended(home: Home, run_id: str) -> Run:
+    lifecycle.reap(home)
+    slots.revive(home, records.get(home, run_id))
+    return records.get(home, run_id)
+
+
+def _cancel(home: Home, request: Message) -> Iterator[Message]:
+    """A cancel can overtake the request that starts the run, so it leaves a row for that to find."""
+    lifecycle.reap(home)
+    with home.db.write():
+        if (run := _existing(home, request)) is None:
+            spec = RunSpec(prompt="(cancelled before it arrived)", notes={NOTE: {"turn": request["turn"]}})
+            run = lifecycle.record(home, spec, request["key"], Outcome("cancelled"))
+        elif not run.finished:
+            dispatch.hand_over(home, lifecycle.cancel(home, run.id))
+    deadline = time.monotonic() + CANCEL_PATIENCE
+    while not _tended(home, run.id).finished:
+        if time.monotonic() > deadline:
+            raise NightcrewError(f"Run {run.id} was told to end, and has not yet.")
+        time.sleep(POLL)
+    yield from ()
