@@ -1,0 +1,30 @@
+"""`mcp`."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nightcrew.app import open_home
+from nightcrew.bus import mailboxes
+from nightcrew.cli.bus import As
+from nightcrew.policy import personas
+
+
+def mcp(
+    tools: Annotated[str, typer.Option(metavar="LIST", help="The groups to serve.")] = "cron,memory,remote,bus",
+    name: As = None,
+    memory: Annotated[str | None, typer.Option(metavar="NAMESPACE", help="Whose MEMORY.md the agent has.")] = None,
+    persona: Annotated[str | None, typer.Option(metavar="ID", help="The persona of the jobs that it creates.")] = None,
+) -> None:
+    """Serve the cron, memory, remote and bus tools to another agent, over MCP on stdin and stdout."""
+    from nightcrew.serving.server import build_server, serve_stdio
+
+    home, groups = open_home(), tools.replace(",", " ").split()
+    if persona:
+        memory = memory or personas.examine(home, persona)[0].memory.namespace
+    server = build_server(home, groups, memory, name=name, persona=persona, cwd=str(Path.cwd()))
+    if name and "bus" in groups:
+        mailboxes.open_mailbox(home, name)
+    asyncio.run(serve_stdio(server))

@@ -1,0 +1,1 @@
+"""nightcrew's own tools, served to other agents over MCP."""
