@@ -39,7 +39,7 @@ async def spawn_subagent(
         child = records.get(session.home, child_id)
     except NotFoundError:
         spec = _spec(session, prompt, backend, model, max_iterations, timeout)
-        note = {"depth": tree.depth_of(session.spec) + 1, "files": await _read(call, context_files or [])}
+        note = {"depth": tree.depth_of(session.spec) + 1, "files": await _read(session, context_files or [])}
         child = _submit(session, child_id, spec.noting(tree.NOTE, note))
     child = await _see_through(session, child)
     result = {"output": clip(child.output or "", OUTPUT_LIMIT), "tool_calls": child.tool_calls}
@@ -67,15 +67,14 @@ def _spec(
     )
 
 
-async def _read(call: Call, paths: list[str]) -> list[str]:
-    session, files, room = call.session, [], FILE_LIMIT
+async def _read(session: Session, paths: list[str]) -> list[str]:
+    """Policy has judged each as a `read_file`, in its decision on the call."""
+    files, room = [], FILE_LIMIT
     if paths and "read_file" not in session.tools:
         raise ToolError("This run may not read files, so it cannot pass any on. Put the text in the prompt.")
     if len(paths) > CONTEXT_FILES:
         raise ToolError(f"That is more than the limit of {CONTEXT_FILES} context files.")
-    for index, path in enumerate(paths):
-        # The run's own tool comes first, so that policy judges and records each file as the read that it is.
-        await session.tools["read_file"].run(Call(session, f"{call.key}.{index}", "read_file", {"path": path}))
+    for path in paths:
         data = await shell.read(backend_of(session), path, FILE_LIMIT)
         if (room := room - len(data)) < 0:
             raise ToolError(f"The context files are larger than the limit of {FILE_LIMIT:,} bytes together.")
