@@ -55,8 +55,8 @@ def build_server(
 
 
 async def serve_stdio(server: Server[Any]) -> None:
-    async with stdio_server() as streams:
-        await server.run(*streams, server.create_initialization_options())
+    async with stdio_server() as (incoming, outgoing):
+        await server.run(incoming, outgoing, server.create_initialization_options())
 
 
 def _listed(name: str, tool: FunctionTool) -> types.Tool:
