@@ -40,6 +40,8 @@ class Terminal(Observer):
         if self._line_open:
             self._line_open = False
             print(flush=True)
+        if parked := event.data.get("parked"):
+            self.subagents.drop(parked)
         if run.root != run.id:
             return self.subagents.event(run, event)
         if lines := progress_lines(event):
@@ -85,6 +87,10 @@ class SubagentLines:
             self._hiders -= 1
             if self._working and not self._hiders:
                 self._draw()
+
+    def drop(self, run_id: str) -> None:
+        """So that no line is left to redraw once the whole tree has parked, when a question may be asked."""
+        self._working.pop(run_id, None)
 
     def leave(self) -> None:
         """Let the lines stand as they are."""

@@ -97,6 +97,7 @@ async def _see_through(session: Session, child: Run) -> Run:
         session.checkpoint()
         child = await drive(session, child)
         if child.status == "waiting":
+            session.journal.note(f"Subagent {child.id[:8]} waits.", parked=child.id)
             raise Parked(f"Subagent {child.id[:8]}: {child.error}", child.wake_at, child.reason)
     return child
 
