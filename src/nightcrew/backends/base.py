@@ -1,7 +1,10 @@
 """The Backend seam. A backend only executes programs; `shell` builds every tool on that, so all backends agree."""
 
+import hashlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 from nightcrew.home import Home
@@ -18,6 +21,13 @@ class BackendError(Failed):
 
     def __init__(self, message: str) -> None:
         super().__init__("backend", message)
+
+    def __str__(self) -> str:
+        return str(self.error)
+
+
+class SeveredError(BackendError):
+    """One command was cut off, and its outcome is unknown. The place works again."""
 
 
 class Output:
@@ -54,6 +64,42 @@ class Completed:
     stderr: Output
 
 
+@dataclass(frozen=True)
+class Tenant:
+    """The run that a backend serves. One that is swept, or only tried out, has no session."""
+
+    home: Home
+    spec: RunSpec
+    run_id: str
+    session: Session | None = None
+
+    @property
+    def name(self) -> str:
+        """For what it leaves on an engine or a host that other homes use too, whose runs may have the same ids."""
+        owner = self.home.config.database_url or str(self.home.path)
+        return f"nightcrew-{self.run_id}-{hashlib.sha256(os.fsencode(owner)).hexdigest()[:6]}"
+
+    def folder(self, kind: str) -> Path:
+        """It exists from before a sandbox starts until that is removed, so a sweep knows where to look."""
+        return self.home.path / "places" / f"{self.run_id}.{kind}"
+
+    def has_used(self, kind: str, *, this_turn: bool = False) -> bool:
+        if self.session is None:
+            return False
+        events = self.session.journal.turn() if this_turn else self.session.journal.events
+        return any(event.kind == "note" and event.data.get("place") == kind for event in events)
+
+    def note_use(self, kind: str) -> None:
+        if self.session and not self.has_used(kind, this_turn=True):
+            self.session.journal.note(f"Commands run on {kind}.", place=kind)
+
+    def tell(self, text: str) -> None:
+        """People read it in the journal, and the model with its next result."""
+        if self.session:
+            self.session.journal.note(text)
+            self.session.remarks.append(text)
+
+
 class Backend(Protocol):
     """One run's place to work. Making one is free: it starts at first use, and finds what an earlier worker left.
 
@@ -61,11 +107,18 @@ class Backend(Protocol):
     NIGHTCREW_SCRATCH to a folder that they may create and that lasts as long as the run.
     """
 
-    def __init__(self, session: Session, spec: RunSpec) -> None: ...
+    def __init__(self, tenant: Tenant) -> None: ...
 
     @classmethod
     def admit(cls, home: Home, spec: RunSpec) -> RunSpec:
         """Raises UsageError if the spec or the settings cannot work."""
+
+    @classmethod
+    def local_workdir(cls, home: Home, spec: RunSpec) -> Path | None:
+        """The folder of this machine that commands start in, if they start in one."""
+
+    async def check(self) -> str:
+        """What it would use, found without starting or paying for anything. Raises with the mend if that is missing."""
 
     async def execute(
         self, argv: Sequence[str], *, tag: str, timeout: float, stdin: bytes = b"", limit: int = OUTPUT_LIMIT
@@ -82,7 +135,10 @@ class Backend(Protocol):
         """Let go of what this process holds. If `final`, also end and remove all that the run left."""
 
 
-BACKENDS = Registry[type[Backend]]("backend", {"local": "nightcrew.backends.local:LocalBackend"})
+_BUILT_IN = ("local", "sandbox", "docker", "ssh", "singularity", "daytona", "modal", "auto")
+BACKENDS = Registry[type[Backend]](
+    "backend", {kind: f"nightcrew.backends.{kind}:{kind.title()}Backend" for kind in _BUILT_IN}
+)
 
 
 def backend_class(spec: RunSpec) -> type[Backend]:
@@ -90,4 +146,5 @@ def backend_class(spec: RunSpec) -> type[Backend]:
 
 
 def backend_of(session: Session) -> Backend:
-    return session.keep(Backend, lambda: backend_class(session.spec)(session, session.spec))
+    tenant = Tenant(session.home, session.spec, session.run.id, session)
+    return session.keep(Backend, lambda: backend_class(session.spec)(tenant))

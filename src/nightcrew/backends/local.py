@@ -6,23 +6,23 @@ import shutil
 import signal
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
-from nightcrew.backends.base import OUTPUT_LIMIT, BackendError, Completed
+from nightcrew.backends.base import OUTPUT_LIMIT, BackendError, Completed, Tenant
 from nightcrew.backends.process import Process
 from nightcrew.errors import NightcrewError, UsageError
 from nightcrew.home import Home
-from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
 
 
 class LocalBackend:
-    def __init__(self, session: Session, spec: RunSpec) -> None:
-        home = session.home
+    def __init__(self, tenant: Tenant) -> None:
+        home, spec = tenant.home, tenant.spec
         self._workdir = spec.local_path(spec.workdir)
-        self._scratch = home.path / "scratch" / session.run.id
-        self._marks = {"NIGHTCREW_RUN": session.run.id}
+        self._scratch = home.path / "scratch" / tenant.run_id
+        self._marks = {"NIGHTCREW_RUN": tenant.run_id}
         self._env = home.env.for_commands(home.config.execution.pass_env) | self._marks
         self._env |= {"NIGHTCREW_SCRATCH": str(self._scratch), "PWD": str(self._workdir)}
         self._lingering: list[Process] = []
@@ -32,6 +32,13 @@ class LocalBackend:
         if not (workdir := spec.local_path(spec.workdir)).is_dir():
             raise UsageError(f"The workdir {workdir} is not a folder. Create it, or give another --workdir.")
         return spec
+
+    @classmethod
+    def local_workdir(cls, home: Home, spec: RunSpec) -> Path | None:
+        return spec.local_path(spec.workdir)
+
+    async def check(self) -> str:
+        return "This machine, as this user."
 
     async def execute(
         self, argv: Sequence[str], *, tag: str, timeout: float, stdin: bytes = b"", limit: int = OUTPUT_LIMIT

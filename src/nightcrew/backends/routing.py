@@ -1,18 +1,35 @@
-"""Which backends and images a model may choose."""
+"""Where a model may send a command or a subagent."""
 
-from nightcrew.backends.base import BACKENDS
+import re
+
+from nightcrew.backends.auto import NEEDS, AutoBackend
+from nightcrew.backends.base import BACKENDS, Backend, backend_class, backend_of
 from nightcrew.errors import NightcrewError, suggest, unknown
 from nightcrew.home import Home
+from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
 
-_NEEDS_NO_SETTINGS = ("local", "sandbox", "docker", "auto")
+_SET_UP_ALREADY = ("local", "sandbox", "docker", "auto")
 
 
 def configured(home: Home) -> list[str]:
     """The backends that need no settings, those that config.yaml has a section for, and its default."""
     execution = home.config.execution
-    named = {*_NEEDS_NO_SETTINGS, *execution.model_fields_set, execution.backend.partition(":")[0]}
+    named = {*_SET_UP_ALREADY, *execution.model_fields_set, execution.backend.partition(":")[0]}
     return [kind for kind in BACKENDS.names() if kind in named]
+
+
+async def for_needs(session: Session, needs: str | list[str] | None) -> Backend:
+    """Where a command with these needs runs. Only `auto` moves it. Raises NightcrewError if nothing meets them."""
+    backend = backend_of(session)
+    if not isinstance(backend, AutoBackend):
+        return backend
+    words = set(re.findall(r"\w+", str(needs).lower())) & NEEDS.keys()
+    if len(words) > 1:
+        raise NightcrewError(f"Nothing was run. Give one need, not {' and '.join(sorted(words))}.")
+    kind, place = await backend.meeting(*words) if words else ("local", backend)
+    session.remarks.append(f"ran on {kind}")
+    return place
 
 
 def for_subagent(home: Home, parent_spec: RunSpec, wanted: str | None) -> str:
@@ -33,3 +50,10 @@ def for_subagent(home: Home, parent_spec: RunSpec, wanted: str | None) -> str:
     if image and image not in (images := home.config.execution.docker.images):
         raise NightcrewError(f"The image '{image}' is not in execution.docker.images. {suggest(image, images)}")
     return wanted
+
+
+def workdir_for(home: Home, parent_spec: RunSpec, backend: str) -> str | None:
+    """A subagent's workdir: its parent's, unless it goes to another machine, where that path means nothing."""
+    spec = parent_spec.but(backend=backend)
+    stays = backend == parent_spec.backend or backend_class(spec).local_workdir(home, spec)
+    return parent_spec.workdir if stays else None

@@ -27,14 +27,14 @@ _START = f"""{_SHELL}; log="$NIGHTCREW_SCRATCH/$2"
 _STATUS = """log="$NIGHTCREW_SCRATCH/$1"; [ -e "$log.3" ] || [ -e "$log.1" ] || exit 1
 waited=0; while [ ! -e "$log.end" ] && [ $waited -lt "$2" ]; do sleep 0.1; waited=$((waited + 1)); done
 cat "$log.exit" >&2 2>/dev/null; cat "$log.1" "$log.1gap" "$log.2" "$log.3" 2>/dev/null; exit 0"""
-_PATH = 'case $1 in "~") path=$HOME;; "~/"*) path=$HOME/${1#??};; /*) path=$1;; *) path=./$1;; esac'
+PATH = 'case $1 in "~") path=$HOME;; "~/"*) path=$HOME/${1#??};; /*) path=$1;; *) path=./$1;; esac'
 _IS_FILE = """[ -d "$path" ] && { echo "It is a folder. It holds:"; ls -Ap "$path"; exit 1; } >&2
 [ -e "$path" ] || { echo "There is no such file." >&2; exit 2; }
 [ -f "$path" ] || { echo "It is not a regular file." >&2; exit 1; }"""
-_READ = f'{_PATH}\n{_IS_FILE}\nexec head -c "$2" "$path"'
-_READ_LINES = f'{_PATH}\n{_IS_FILE}\ntail -n "+$2" "$path" | head -n "$3" | head -c "$4"; [ -r "$path" ]'
+_READ = f'{PATH}\n{_IS_FILE}\nexec head -c "$2" "$path"'
+_READ_LINES = f'{PATH}\n{_IS_FILE}\ntail -n "+$2" "$path" | head -n "$3" | head -c "$4"; [ -r "$path" ]'
 # The whole text arrives before the file is touched, so a broken connection leaves the old one.
-_WRITE = f"""{_PATH}; draft="$NIGHTCREW_SCRATCH/draft.$$"; trap 'rm -f "$draft"' EXIT
+_WRITE = f"""{PATH}; draft="$NIGHTCREW_SCRATCH/draft.$$"; trap 'rm -f "$draft"' EXIT
 (umask 077; mkdir -p "$NIGHTCREW_SCRATCH") && cat >"$draft" && [ $(wc -c <"$draft") -eq "$2" ] &&
 mkdir -p "${{path%/*}}/" && cat "$draft" >"$path\""""
 

@@ -1,20 +1,22 @@
 """The work tools: shell, files and pages."""
 
 import re
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Awaitable, Callable, Sequence
+from functools import cached_property, wraps
+from typing import Annotated, Any
 
 from pydantic import Field
 
-from nightcrew.backends import shell
-from nightcrew.backends.base import backend_of
+from nightcrew.backends import routing, shell
+from nightcrew.backends.auto import NEEDS
+from nightcrew.backends.base import SeveredError, backend_of
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.runs.feature import Feature
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.session import AGENTS, Session, toolbox
 from nightcrew.runs.spec import RunSpec
-from nightcrew.runs.tools import Call, Tool, ToolError, tool
+from nightcrew.runs.tools import Call, FunctionTool, Tool, ToolError, tool
 from nightcrew.text import clip, decode, read_text
 
 STATUS_WAIT = 10.0
@@ -22,10 +24,30 @@ PAGE_BYTES = 40_000
 Positive = Annotated[int, Field(ge=1)]
 
 
+def _outlasts_a_cut(function: Callable[..., Awaitable[str]]) -> Callable[..., Awaitable[str]]:
+    """A model can check what became of a command that was cut off, so that does not end its run."""
+
+    @wraps(function)
+    async def told(**arguments: Any) -> str:
+        try:
+            return await function(**arguments)
+        except SeveredError as error:
+            raise ToolError(str(error)) from None
+
+    return told
+
+
 @tool("write")
-async def shell_exec(call: Call, command: str, timeout: float = shell.COMMAND_TIMEOUT, background: bool = False) -> str:
+@_outlasts_a_cut
+async def shell_exec(
+    call: Call,
+    command: str,
+    timeout: float = shell.COMMAND_TIMEOUT,
+    background: bool = False,
+    needs: str | list[str] = "",
+) -> str:
     """Run a shell line in the workdir, with stdin closed. `timeout` is in seconds. In the background, returns an id."""
-    backend = backend_of(call.session)
+    backend = await routing.for_needs(call.session, needs)
     if background:
         await shell.start(backend, command, tag=call.key)
         return f"Started in the background with id {call.key}. It is ended when the run ends."
@@ -38,13 +60,17 @@ async def shell_exec(call: Call, command: str, timeout: float = shell.COMMAND_TI
 
 
 @tool("read")
+@_outlasts_a_cut
 async def shell_status(call: Call, id: str) -> str:
     """A background command's output and state. Waits a little for it to end."""
-    found = re.fullmatch(r"\d+\.\d+", id) and await shell.status(backend_of(call.session), id, wait=STATUS_WAIT)
+    events = call.session.journal.events
+    asked = [one for event in events if event.kind == "model" for one in event.data["calls"] if one["key"] == id]
+    found = None
+    if asked and isinstance(args := asked[0]["args"], dict):
+        found = await shell.status(await routing.for_needs(call.session, args.get("needs")), id, wait=STATUS_WAIT)
     if not found:
         raise ToolError(f"No background command has the id '{id}'.")
     if found.exit_code is None:
-        events = call.session.journal.events
         began = next(event.at for event in events if event.kind == "intent" and event.data["key"] == id)
         return f"{found.output}\n[still running after {events[-1].at - began + STATUS_WAIT:.0f}s]".lstrip()
     report = f"{found.output.rstrip()}\n[exit code {found.exit_code}]".lstrip()
@@ -54,6 +80,7 @@ async def shell_status(call: Call, id: str) -> str:
 
 
 @tool("read")
+@_outlasts_a_cut
 async def read_file(call: Call, path: str, offset: Annotated[int, Field(ge=0)] = 1, limit: Positive = 2000) -> str:
     """Read `limit` lines of a text file, from line `offset`."""
     backend, first = backend_of(call.session), max(offset, 1)
@@ -70,6 +97,7 @@ async def read_file(call: Call, path: str, offset: Annotated[int, Field(ge=0)] =
 
 
 @tool("write")
+@_outlasts_a_cut
 async def write_file(call: Call, path: str, content: str) -> str:
     """Create or overwrite a file."""
     await shell.write(backend_of(call.session), path, content.encode())
@@ -77,6 +105,7 @@ async def write_file(call: Call, path: str, content: str) -> str:
 
 
 @tool("write")
+@_outlasts_a_cut
 async def edit_file(call: Call, path: str, old: str, new: str) -> str:
     """Replace `old`, which must occur exactly once in the file, with `new`."""
     backend = backend_of(call.session)
@@ -106,9 +135,30 @@ def report_failure(reason: str) -> str:
     raise Failed("agent", reason)
 
 
+class _ShellTool(FunctionTool):
+    """It takes `needs` on every backend, and shows it only where it moves a command."""
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        shown = {name: field for name, field in shell_exec.parameters["properties"].items() if name != "needs"}
+        return shell_exec.parameters | {"properties": shown}
+
+
+class _RoutedShellTool(FunctionTool):
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        needs = {"enum": list(NEEDS), "type": "string", "description": "Runs it elsewhere. Omit to run here."}
+        return shell_exec.parameters | {"properties": shell_exec.parameters["properties"] | {"needs": needs}}
+
+
+_PLAIN_SHELL, _ROUTED_SHELL = (kind(shell_exec.function, shell_exec.effect) for kind in (_ShellTool, _RoutedShellTool))
+
+
 class Work(Feature):
     def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
-        return shell_exec, shell_status, read_file, write_file, edit_file, web_fetch, report_failure
+        routed = (spec.backend or home.config.execution.backend) == "auto"
+        run = _ROUTED_SHELL if routed else _PLAIN_SHELL
+        return run, shell_status, read_file, write_file, edit_file, web_fetch, report_failure
 
     def admit(self, home: Home, spec: RunSpec) -> RunSpec:
         if not spec.prompt.strip() and not spec.script:
