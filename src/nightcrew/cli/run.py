@@ -8,11 +8,11 @@ from typing import Annotated, Any
 import typer
 
 from nightcrew.app import open_home
+from nightcrew.cli.asking import drive_and_ask
 from nightcrew.cli.common import Json, print_json, say, tell, text_or_stdin, warn
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
-from nightcrew.cli.watch import Terminal, delivery_in_words, progress_lines, status_in_words, usage_in_words
+from nightcrew.cli.watch import Terminal, delivery_in_words, status_in_words, usage_in_words
 from nightcrew.config.fields import parse
-from nightcrew.delivery.foreground import drive_and_deliver
 from nightcrew.home import Home
 from nightcrew.models import catalog
 from nightcrew.runs import dispatch, lifecycle, records
@@ -43,24 +43,20 @@ def see_through(home: Home, run: Run, *, detach: bool, json: bool) -> None:
         return print_json(records.describe(home, [run])[0]) if json else say(run.id)
     terminal = Terminal(stream=not json)
     try:
-        asyncio.run(_drive(Worker(home, background=False, observer=terminal), run.id))
+        asyncio.run(_drive(Worker(home, background=False, observer=terminal), run.id, ask=not json))
     except (KeyboardInterrupt, asyncio.CancelledError):
         report(home, records.get(home, run.id), json=json, shown=terminal.last_streamed)
         raise typer.Exit(130) from None
     raise typer.Exit(report(home, records.get(home, run.id), json=json, shown=terminal.last_streamed))
 
 
-async def _drive(worker: Worker, run_id: str) -> None:
+async def _drive(worker: Worker, run_id: str, ask: bool) -> None:
     task = asyncio.current_task()
     assert task is not None
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    run = await drive_and_deliver(worker, run_id)
-    if run.status == "running":  # another worker was first
-        async for event in dispatch.follow(worker.home, run_id):
-            for line in progress_lines(event):
-                tell(line)
+    await drive_and_ask(worker, run_id, ask=ask)
 
 
 def report(home: Home, run: Run, *, json: bool, shown: str = "") -> int:

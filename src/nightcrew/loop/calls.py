@@ -11,7 +11,8 @@ from nightcrew.config.environment import MASK
 from nightcrew.errors import NightcrewError, StoreError, unknown
 from nightcrew.loop.transcript import Transcript
 from nightcrew.models.request import ToolCall
-from nightcrew.runs.outcome import FINAL, LostError, Outcome
+from nightcrew.policy import gate
+from nightcrew.runs.outcome import FINAL, Failed, LostError, Outcome, Parked
 from nightcrew.runs.session import Session
 from nightcrew.runs.tools import Call, Tool, ToolError, as_text
 from nightcrew.text import clip
@@ -28,11 +29,18 @@ async def run_calls(session: Session, transcript: Transcript) -> None:
     """Run the next open call, together with those after it that may run side by side."""
     waiting = list(transcript.open_calls.items())
     group = list(takewhile(lambda item: _runs_in_parallel(session, item[1]), waiting)) or waiting[:1]
-    ready = [call for key, asked in group if (call := await _prepare(session, key, asked, key in transcript.started))]
+    ready: list[Call] = []
+    stops: list[BaseException] = []
+    for key, asked in group:
+        try:
+            if call := await _prepare(session, key, asked, key in transcript.started):
+                ready.append(call)
+        except Parked as parked:  # the others of its group need not wait with it
+            stops.append(parked)
     for call in ready:
         session.journal.add("intent", key=call.key)
     session.journal.commit()
-    stops = [stop for stop in await asyncio.gather(*map(_execute, ready), return_exceptions=True) if stop]
+    stops += [stop for stop in await asyncio.gather(*map(_execute, ready), return_exceptions=True) if stop]
     if stops:
         raise min(stops, key=_urgency)
 
@@ -54,13 +62,22 @@ async def _prepare(session: Session, key: str, asked: ToolCall, started: bool) -
     tool = session.tools.get(call.name)
     if started and (tool is None or tool.effect == "write"):
         await backend_of(session).kill(key)
-        _add_result(call, OUTCOME_UNKNOWN, error=True)
+        _finish(call, "unknown", OUTCOME_UNKNOWN, error=True)
         return None
     try:
         _validate(tool, asked, session)
     except NightcrewError as error:
-        _add_result(call, f"Nothing was run. {error}", error=True, invalid=True)
+        _finish(call, "invalid", f"Nothing was run. {error}", error=True, invalid=True)
         return None
+    try:
+        if not started:
+            await gate.check(session, key, call.name, call.args, changes=session.tools[call.name].effect != "read")
+    except gate.DeniedError as denial:
+        _add_result(call, str(denial), error=True)
+        return None
+    except Failed as failure:
+        _add_result(call, failure.error, error=True)  # committed with the run's end
+        raise
     return call
 
 
@@ -79,26 +96,33 @@ async def _execute(call: Call) -> None:
     try:
         if tool.effect == "database":
             with journal.transaction():
-                _add_result(call, tool.run(call))
+                _audit(call, "executed", _add_result(call, tool.run(call)))
             return
         result = tool.run(call)
-        _add_result(call, await result if inspect.isawaitable(result) else result)
+        _finish(call, "executed", await result if inspect.isawaitable(result) else result)
     except Outcome as outcome:
-        if outcome.status in FINAL:
-            _add_result(call, outcome.error or outcome.status, error=True)  # committed with the run's end
+        if outcome.status in FINAL:  # the result is committed with the run's end
+            _audit(call, "failed", _add_result(call, outcome.error or outcome.status, error=True))
         raise
     except (LostError, StoreError):
         raise
     except NightcrewError as error:
-        _add_result(call, str(error), error=True)
+        _finish(call, "failed", str(error), error=True)
     except Exception as error:
         log.debug("The tool %s raised.", call.name, exc_info=True)
-        _add_result(call, f"{type(error).__name__}: {error}", error=True)
-    journal.commit()
+        _finish(call, "failed", f"{type(error).__name__}: {error}", error=True)
 
 
-def _add_result(call: Call, result: object, **marks: Any) -> None:
+def _finish(call: Call, outcome: str, result: object, **marks: Any) -> None:
+    with call.session.journal.transaction():
+        _audit(call, outcome, _add_result(call, result, **marks))
+
+
+def _audit(call: Call, outcome: str, text: str) -> None:
+    gate.record(call.session, call.key, call.name, call.args, outcome, text)
+
+
+def _add_result(call: Call, result: object, **marks: Any) -> str:
     text = clip(call.session.home.env.mask(as_text(result)), RESULT_LIMIT) or "(no output)"
-    while call.session.remarks:
-        text += f"\n[{call.session.remarks.pop(0)}]"
     call.session.journal.add("result", key=call.key, name=call.name, text=text, **marks)
+    return text

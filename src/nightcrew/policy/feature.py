@@ -1,13 +1,17 @@
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from nightcrew.errors import NotFoundError, UsageError
+from nightcrew.delivery.routes import check_routes
+from nightcrew.errors import NotFoundError, UsageError, suggest
 from nightcrew.home import Home
 from nightcrew.models import catalog
-from nightcrew.policy import personas
+from nightcrew.policy import approvals, gate, personas
+from nightcrew.policy.rules import read_rules
 from nightcrew.runs import lifecycle
 from nightcrew.runs.feature import Feature, Finding
-from nightcrew.runs.session import Session
-from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.records import Run
+from nightcrew.runs.session import Session, toolbox
+from nightcrew.runs.spec import BUILT_IN_AGENT, RunSpec
+from nightcrew.runs.tools import Tool
 
 
 class Personas(Feature):
@@ -54,7 +58,7 @@ def _with_persona(home: Home, spec: RunSpec) -> RunSpec:
     if "model" in filled:
         try:
             catalog.settings(home, filled["model"])
-        except NotFoundError:
+        except UsageError:
             warnings.append(f"The persona prefers the model '{filled.pop('model')}', which config.yaml does not have.")
     note = {"persona": persona.model_dump(exclude_defaults=True), "named": bool(spec.persona), "filled": list(filled)}
     return spec.but(persona=persona.id, **filled).noting(personas.NOTE, note | {"warnings": warnings})
@@ -76,4 +80,39 @@ def _take_the_active_persona(session: Session) -> None:
 
 
 class Policy(Feature):
-    pass
+    def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
+        return (gate.ask_human,)
+
+    def admit(self, home: Home, spec: RunSpec) -> RunSpec:
+        rules = read_rules(spec.allow)
+        if rules and not spec.creator and not spec.host and spec.agent == BUILT_IN_AGENT:
+            known = [*toolbox(home, spec.but(by_person=True))]
+            of_servers = tuple(f"{server}_" for server in home.config.mcp_servers)
+            for rule in rules:
+                if not rule.names(*known) and not rule.text.startswith(of_servers):
+                    raise UsageError(f"--allow: The rule '{rule.text}' names no tool. {suggest(rule.tools[0], known)}")
+        return spec
+
+    async def prepare(self, session: Session) -> None:
+        if not session.spec.host:
+            persona = personas.of(session.home, session.spec)
+            session.tools = {name: tool for name, tool in session.tools.items() if persona.has_tool(name)}
+
+    async def release(self, session: Session, final: bool) -> None:
+        """Audit the calls that a cancel or the time limit has cut short."""
+        turn = session.journal.turn() if final else []
+        cut = {e.data["key"] for e in turn if e.kind == "intent"} - {e.data["key"] for e in turn if e.kind == "result"}
+        for call in (call for event in turn if event.kind == "model" for call in event.data["calls"]):
+            if call["key"] in cut:
+                gate.record(session, call["key"], call["name"], call["args"], "unknown", "The run ended first.")
+
+    def finished(self, home: Home, run: Run) -> None:
+        approvals.withdraw(home, run.id)
+
+    def examine(self, home: Home) -> Iterator[Finding]:
+        if waiting := approvals.pending(home):
+            yield Finding("approvals", "warning", f"{len(waiting)} wait for you. See `nightcrew approvals list`.")
+        try:
+            check_routes(home, home.config.approvals.notify or "", RunSpec(cwd=str(home.path)))
+        except UsageError as error:
+            yield Finding("approvals", "failed", f"approvals.notify: {error}")

@@ -1,0 +1,134 @@
+"""The one decision on a tool call: allow, ask or deny."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import Any
+
+from nightcrew.backends.shell import COMMAND_LIMIT
+from nightcrew.policy import paths
+from nightcrew.policy.acts import HOLE, READ, SHELL, WRITES, Act, Command, FileUse, Match, split_glob
+from nightcrew.policy.personas import Persona
+from nightcrew.policy.rules import Rule, read_rules
+from nightcrew.runs.session import Session
+from nightcrew.runs.tools import as_text, main_argument
+from nightcrew.text import one_line
+
+# They write, but only to end the run or to mark its own mail as read.
+HARMLESS = ("report_failure", "bus_drain")
+_CHANGES_POLICY = re.compile(
+    r"\bnightcrew\b.* (approvals (approve|deny|answer|revoke)|personas activate|budget set)\b|\bnightcrew restore\b"
+)
+
+
+class Action(IntEnum):
+    ALLOW = 0
+    ASK = 1
+    DENY = 2
+
+
+@dataclass(frozen=True)
+class Verdict:
+    action: Action
+    why: str = ""
+    subject: str = ""  # what `approve --always` would grant
+
+
+class Rights:
+    """A persona's rules, and those that `--allow` adds for one run."""
+
+    def __init__(self, persona: Persona, allow: Sequence[str]) -> None:
+        self.persona, lists = persona, persona.approval
+        self.granted, self.approved = read_rules(allow), read_rules(lists.auto_approve)
+        self.gated, self.denied = read_rules(lists.require_approval), read_rules(lists.deny)
+        self.restricting = [*self.denied, *self.gated]
+        self.rules = [*self.restricting, *self.granted, *self.approved]
+
+    def weigh(self, act: Act, line: str | None = None) -> Verdict:
+        """`line` is the whole of the shell line that the act is in, which a rule may spell out."""
+        allowing = [rule for rule in (*self.granted, *self.approved) if act.allowed_by(rule) or _spells(rule, line)]
+        granted = any(rule in self.granted for rule in allowing)
+        verdicts = [Verdict(Action.ALLOW) if allowing or not act.changes else self._by_default(act)]
+        for rule in self.denied if granted else self.restricting:
+            match = act.caught_by(rule)
+            if match is Match.YES:
+                action = Action.DENY if rule in self.denied else Action.ASK
+                verdict = Verdict(action, f"{_in_words(act)} matches the rule {rule.text}.")
+                if action is Action.DENY:
+                    return verdict
+                verdicts = [verdict, *verdicts[1:]]  # a rule that asks stands in place of `never`
+            elif match is Match.MAYBE:
+                verdicts.append(Verdict(Action.ASK, f"{_in_words(act)} may match the rule {rule.text}."))
+            elif act.opaque and rule.names(SHELL, READ, *WRITES) and not any(named.glob for named in allowing):
+                verdicts.append(Verdict(Action.ASK, f"What {_in_words(act)} runs cannot be read."))
+        return worst(verdicts)
+
+    def _by_default(self, act: Act) -> Verdict:
+        action = {"auto-approve": Action.ALLOW, "ask": Action.ASK, "never": Action.DENY}
+        why = f"No rule of the persona '{self.persona.id}' allows {_in_words(act)}."
+        return Verdict(action[self.persona.approval.default_policy], why)
+
+
+def worst(verdicts: Sequence[Verdict]) -> Verdict:
+    return max(verdicts, key=lambda verdict: verdict.action, default=Verdict(Action.ALLOW))
+
+
+def _spells(rule: Rule, line: str | None) -> bool:
+    return line is not None and rule.names(SHELL) and rule.glob == line.strip()
+
+
+def _in_words(act: Act) -> str:
+    subject = one_line(re.sub(f"{HOLE}+", "…", act.subject))
+    if isinstance(act, FileUse):
+        return f"{'writing' if act.changes else 'reading'} `{subject}`"
+    return f"`{subject}`" if isinstance(act, Command) else f"`{act.tool}({subject})`"
+
+
+def subject_of(session: Session, name: str, args: dict[str, Any]) -> str:
+    """The call's main argument."""
+    if key := {SHELL: "command", **dict.fromkeys((READ, *WRITES), "path")}.get(name):
+        return as_text(args.get(key, ""))
+    tool = session.tools.get(name)
+    return main_argument(tool, args) if tool else as_text(next(iter(args.values()), ""))
+
+
+async def judge(session: Session, rights: Rights, name: str, args: dict[str, Any], changes: bool) -> Verdict:
+    subject = subject_of(session, name, args)
+    if not rights.persona.has_tool(name):
+        return Verdict(Action.DENY, f"The persona '{rights.persona.id}' does not have the tool {name}.")
+    acts = _acts_of(name, subject, args, changes and name not in HARMLESS)
+    if target := paths.protected_target(session, acts, subject):
+        return Verdict(Action.DENY, f"No run may change {target}, which holds nightcrew's own settings or state.")
+    if any(isinstance(act, Command) and act.changes and _CHANGES_POLICY.search(act.subject) for act in acts):
+        return Verdict(Action.DENY, "Only a person may answer approvals, or change personas and budgets.")
+    real = await _resolve_files(session, rights, acts)
+    verdict = worst([rights.weigh(act, subject if name == SHELL else None) for act in acts])
+    why = verdict.why[:1].upper() + verdict.why[1:]
+    return replace(verdict, why=why, subject=real.get(subject, subject) if name != SHELL else subject)
+
+
+def _acts_of(name: str, subject: str, args: dict[str, Any], changes: bool) -> list[Act]:
+    if name in (READ, *WRITES):
+        return [FileUse(name, subject, changes=name != READ)]
+    if name != SHELL:
+        attached = args.get("context_files") if name == "spawn_subagent" else None
+        files = attached if isinstance(attached, list) else [attached] if attached else []
+        return [Act(name, subject, changes), *(FileUse(READ, str(path), changes=False) for path in files)]
+    if len(subject) > COMMAND_LIMIT:
+        return [Command(SHELL, subject[:COMMAND_LIMIT], changes=True, opaque=True)]
+    from nightcrew.policy.shell import acts_of
+
+    # The line as a whole is there for rules that restrict a pipe, such as `curl * | sh`.
+    return [*acts_of(subject), Command(SHELL, subject.strip(), changes=False)]
+
+
+async def _resolve_files(session: Session, rights: Rights, acts: Sequence[Act]) -> dict[str, str]:
+    """Only if a rule depends on it, since another backend has to be asked."""
+    files = [act for act in acts if isinstance(act, FileUse)]
+    tools = {tool for act in files for tool in (WRITES if act.changes else (READ,))}
+    folders = [split_glob(rule.glob)[0] for rule in rights.rules if rule.glob and rule.names(*tools)]
+    real = await paths.resolve(session, [".", *folders, *(act.subject for act in files)]) if folders else {}
+    for act in files:
+        act.real = real
+    return real

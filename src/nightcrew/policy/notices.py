@@ -1,0 +1,71 @@
+"""Telling `approvals.notify` that a run waits."""
+
+import logging
+import re
+import time
+from contextvars import ContextVar
+
+from nightcrew.delivery import outbox
+from nightcrew.delivery.channels import Message, kind_of
+from nightcrew.delivery.routes import Route, resolve_routes
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.policy.approvals import Approval, approvals
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tools import as_text
+from nightcrew.text import clip, one_line, visible
+from nightcrew.units import format_time
+
+CALL_SHARE = 1200
+MOST_BUTTONS = 8
+attended = ContextVar("attended", default=False)  # a person at a terminal will be asked in place
+log = logging.getLogger(__name__)
+
+
+def tell(home: Home, approval: Approval) -> None:
+    """Queue the notice of a pending entry, once."""
+    if approval.told_at or approval.state != "pending" or attended.get():
+        return None
+    try:
+        routes = resolve_routes(home.config.approvals.notify or "", RunSpec(cwd=str(home.path)))
+    except UsageError as error:  # the run must still wait, and `doctor` reports this
+        return log.warning("approvals.notify: %s", error)
+    title = f"{approval.job or 'A run'} {'has a question' if approval.is_question else 'needs approval'}"
+    facts = {"run_id": approval.run_id, "job": approval.job, "status": "waiting", "approval_id": approval.id}
+    with home.db.write():
+        for route in routes:
+            buttons = _buttons(home, approval, route)
+            message = Message(approval.id, title, _text(home, approval), approval.enqueued_at, facts, buttons)
+            outbox.post(home, [route], message, kind="approval", run_id=approval.root)
+        if routes:
+            home.db.execute(approvals.update().where(approvals.c.id == approval.id).values(told_at=time.time()))
+
+
+def call_in_full(approval: Approval) -> str:
+    """Every argument, with nothing in it that could hide a part or pose as another argument."""
+    return "\n".join(
+        f"{one_line(name)}: " + visible(as_text(value)).replace("\n", "\n  | ") for name, value in approval.args.items()
+    )
+
+
+def _text(home: Home, approval: Approval) -> str:
+    call, short_id = clip(call_in_full(approval), CALL_SHARE), approval.id[:8]
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", call)), default=0))
+    command = f"answer {short_id} TEXT" if approval.is_question else f"approve {short_id}"
+    return (
+        f"Run {approval.run_id[:8]} waits on `{approval.tool}` until {format_time(approval.expires_at, home.zone)}.\n\n"
+        f"{fence}\n{call}\n{fence}\n\n`nightcrew approvals {command}`, or `deny`; `show` gives all of it."
+    )
+
+
+def _buttons(home: Home, approval: Approval, route: Route) -> list[dict[str, str]]:
+    known = route.kind == "notify" and route.channel[0] in home.config.channels
+    if known and kind_of(home, route) in ("slack", "discord"):  # their presses would need a public address
+        server = home.config.server
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
+        address = f"[{host}]" if ":" in host else host
+        return [{"label": "Open", "url": f"http://{address}:{server.port}/approvals/{approval.id}"}]
+    if approval.is_question:
+        options = enumerate(approval.options[:MOST_BUTTONS])
+        return [{"label": one_line(option, 40), "data": f"answer:{approval.id}:{index}"} for index, option in options]
+    return [{"label": verb.title(), "data": f"{verb}:{approval.id}"} for verb in ("approve", "always", "deny")]
