@@ -137,6 +137,18 @@ def test_a_kill_around_a_drain_or_a_send_loses_and_repeats_nothing(crew, model, 
     )
 
 
+def test_a_real_decision_waits_for_the_person_and_keeps_its_messages(crew, model):
+    model.follows(call("ask_human", question="Drop the table?"), "[SILENT]")
+    crew("bus", "watch", "--as", "ann", "--every", "1s")
+    crew("bus", "send", "ann", "Drop the table")
+    crew.daemon()
+    run = crew.run_with("waiting")
+    assert crew.run_with("skipped")["reason"] == "overlap"
+    [question] = crew.json("approvals", "list")
+    crew("approvals", "answer", question["id"], "No")
+    assert crew.run_with("succeeded")["id"] == run["id"]
+
+
 def test_a_persona_without_the_bus_does_not_drain_in_a_conversation(crew):
     crew.configure(bus={"name": "home"})
     (crew.path / "personas" / "shy.toml").write_text('[persona]\nid = "shy"\n[persona.tools]\nallowed = ["read_file"]')

@@ -94,6 +94,14 @@ def test_a_server_cannot_replace_a_built_in_tool_and_only_wanted_ones_start(crew
     assert not mark.exists()
 
 
+@pytest.mark.parametrize("server", ["calc", "memory"])
+def test_neither_a_read_only_hint_nor_a_name_gets_past_the_policy(crew, model, server):
+    (crew.path / "personas" / "default.toml").unlink()
+    crew.configure(mcp_servers={server: STDIO})
+    model.follows(call(f"{server}_add", a=1, b=2), "Three.")
+    assert crew("run", "Go").code == 3
+
+
 def test_a_run_without_servers_does_not_import_the_library(crew):
     process = crew.spawn("run", "Go", program=("-X", "importtime", "-m", "nightcrew"))
     out, err = process.communicate()
