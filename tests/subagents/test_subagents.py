@@ -212,3 +212,29 @@ def test_a_terminal_redraws_a_line_for_each_child(crew, model):
             shown += data
     assert re.search(r"\[\w+\] Child a .*\n +\[\w+\] Child b .*\n.*\x1b\[2F", shown.decode())
     assert "Child b  → shell_exec(true)" in shown.decode()
+
+
+def rule(crew, line):
+    with (crew.path / "personas" / "default.toml").open("a") as file:
+        file.write(f"{line}\n")
+
+
+def test_context_files_are_no_way_round_a_denied_read(crew, model):
+    rule(crew, 'deny = ["read_file(*secret*)"]')
+    (crew.work / "secret").write_text("hunter2")
+    script(model, Parent=[spawn(context_files=["secret"]), "Ok"], Child=["Ok"])
+    assert crew.json("run", "Parent")["subagents"] == []
+    assert "hunter2" not in json.dumps(model.requests)
+
+
+@pytest.mark.parametrize(("gated", "asked"), [("shell_exec", "shell_exec"), ("read_file", "spawn_subagent")])
+def test_a_tree_parks_for_an_approval_and_goes_on_with_it(crew, model, gated, asked):
+    rule(crew, f'require_approval = ["{gated}"]')
+    (crew.work / "notes").write_text("Notes.")
+    script(model, Parent=[spawn(context_files=["notes"]), "Ok"], Child=[call("shell_exec", command="mkdir made"), "Ok"])
+    assert crew("run", "Parent").code == 3
+    [approval] = crew.json("approvals", "list")
+    assert (approval["tool"], (crew.work / "made").exists()) == (asked, False)
+    crew("approvals", "approve", approval["id"])
+    eventually(lambda: statuses(crew) == ["succeeded"] * 2)
+    assert ((crew.work / "made").exists(), len(model.requests)) == (True, 4)
