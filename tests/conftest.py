@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -17,6 +19,11 @@ def _no_real_home_or_keys(tmp_path, monkeypatch):
     for provider, names in PROVIDER_KEYS.items():
         for name in (*names, f"{provider.upper()}_BASE_URL"):
             monkeypatch.delenv(name, raising=False)
+    # A test that wants an engine or a cloud points these at one of its own.
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{os.devnull}")
+    monkeypatch.setenv("MODAL_CONFIG_PATH", str(tmp_path / "modal.toml"))
+    for name in ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET", "DAYTONA_API_KEY", "DOCKER_CONTEXT"):
+        monkeypatch.delenv(name, raising=False)
 
 
 @pytest.fixture

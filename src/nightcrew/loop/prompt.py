@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from nightcrew.backends.base import backend_class
 from nightcrew.errors import UsageError
 from nightcrew.runs.session import Session
 from nightcrew.text import clip, read_text
@@ -40,7 +41,10 @@ def _situation(session: Session) -> str:
 
 def _workdir_guide(session: Session) -> list[str]:
     """Read on this machine, so that a run which calls no tool starts no sandbox."""
-    guide = session.spec.local_path(session.spec.workdir) / "AGENTS.md"
+    workdir = backend_class(session.spec).local_workdir(session.home, session.spec)
+    if workdir is None:
+        return ["If your workdir holds an AGENTS.md, read it before you change anything there, and follow it."]
+    guide = workdir / "AGENTS.md"
     try:
         return [f"# AGENTS.md\n{clip(read_text(guide).strip(), GUIDE_SHARE)}"] if guide.is_file() else []
     except UsageError as error:

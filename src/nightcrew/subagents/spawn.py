@@ -6,7 +6,7 @@ from pydantic import Field
 
 from nightcrew.backends import shell
 from nightcrew.backends.base import backend_of
-from nightcrew.backends.routing import for_subagent
+from nightcrew.backends.routing import for_subagent, workdir_for
 from nightcrew.errors import NotFoundError, unknown
 from nightcrew.runs import lifecycle, records
 from nightcrew.runs.outcome import Parked
@@ -59,8 +59,10 @@ def _spec(
         raise ToolError("`timeout` must be above 0.")
     if model and model != parent.model and model not in home.config.models:
         raise unknown("model", model, home.config.models)
+    backend = for_subagent(home, parent, backend)
     return session.delegated(prompt).but(
-        backend=for_subagent(home, parent, backend),
+        backend=backend,
+        workdir=workdir_for(home, parent, backend),
         model=model or parent.model,
         max_iterations=min(max_iterations, parent.max_iterations),
         timeout=min(timeout, parent.timeout),
