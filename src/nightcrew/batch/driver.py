@@ -143,7 +143,7 @@ class Driver:
     async def _see_through(self, row: Item, run: Run) -> None:
         alone = self.throttle.limit == 1
         while not (run.finished or self.worker.draining):
-            due = run.cancel or run.status not in ("waiting", "running") or (run.wake_at or float("inf")) <= time.time()
+            due = run.cancel or (run.wake_at <= time.time() if run.wake_at else run.status != "waiting")
             if due and run.status != "running":
                 run = await self.worker.drive(run.id)
             elif run.waits_for_person:
