@@ -1,5 +1,51 @@
+import asyncio
+from contextlib import suppress
+
+from nightcrew.delivery import outbox
+from nightcrew.delivery.channels import kind_of
+from nightcrew.delivery.feature import about
+from nightcrew.delivery.routes import REPLY_TO, Route
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
 from nightcrew.runs.feature import Feature
+from nightcrew.runs.records import Run
+from nightcrew.telegram import tables  # noqa: F401  (a new database needs them)
 
 
 class Telegram(Feature):
-    pass
+    def finished(self, home: Home, run: Run) -> None:
+        """Whoever wrote to a run hears how the turn ended. A result that goes there anyway is not queued twice."""
+        if target := run.stored_spec.get("notes", {}).get(REPLY_TO):
+            if run.status == "succeeded":
+                kind, text = "result", run.output or ""
+            else:
+                kind, text = "reply", f"That {run.status}: {run.error}" if run.error else "Stopped."
+            outbox.post(home, [Route.of(target)], about(run, kind, text), kind=kind, run_id=run.id, suppressed=not text)
+
+    async def serve(self, home: Home) -> None:
+        polling: dict[tuple[str, ...], asyncio.Task[None]] = {}
+
+        def follow_the_config() -> None:
+            wanted = _listening(home)
+            for bot in [bot for bot, task in polling.items() if bot not in wanted or task.done()]:
+                polling.pop(bot).cancel()
+            for bot in wanted - polling.keys():
+                from nightcrew.telegram.polling import Poller
+
+                polling[bot] = asyncio.create_task(Poller(home, bot[0]).run())
+
+        try:
+            await home.bell.repeat(follow_the_config)
+        finally:
+            for task in polling.values():
+                task.cancel()
+
+
+def _listening(home: Home) -> set[tuple[str, ...]]:
+    """The first channel of each bot that has `allowed_users`, with the settings that a poller is made from."""
+    bots: dict[str, tuple[str, ...]] = {}
+    for name, channel in home.config.channels.items():
+        with suppress(UsageError):  # a variable that is not set, which `doctor` reports
+            if kind_of(home, Route("notify", name)) == "telegram" and channel.allowed_users and channel.token:
+                bots.setdefault(channel.token, (name, channel.token, channel.api_url or ""))
+    return set(bots.values())

@@ -17,13 +17,18 @@ ENTITY_LIMIT = 100
 _SWALLOWED = re.compile(r"(?s)(?P<code>```.*?(?:```|$)|`[^`\n]+`)|<|\$|\|(?=\|)")
 
 
+def bot_url(home: Home, route: Route) -> str:
+    settings = settings_of(home, route)
+    api = (settings.api_url or "https://api.telegram.org").rstrip("/")
+    return f"{api}/bot{required(settings.token, route, 'token')}"
+
+
 class TelegramChannel:
     repeatable = False
 
     def __init__(self, home: Home, route: Route) -> None:
         settings, (_, chat, thread) = settings_of(home, route), route.channel
-        api = (settings.api_url or "https://api.telegram.org").rstrip("/")
-        self._url = f"{api}/bot{required(settings.token, route, 'token')}/sendMessage"
+        self._url = f"{bot_url(home, route)}/sendMessage"
         self._address: dict[str, Any] = {"chat_id": required(chat or settings.chat_id, route, "chat_id")}
         if thread:
             self._address["message_thread_id"] = int(thread) if thread.isdigit() else thread

@@ -1,0 +1,118 @@
+"""What a press or a message from Telegram does. It all happens inside the caller's transaction."""
+
+import time
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import RowMapping, select
+
+from nightcrew.delivery import outbox
+from nightcrew.delivery.channels import Message
+from nightcrew.delivery.routes import REPLY_TO, Route
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.policy import approvals
+from nightcrew.runs import lifecycle, records
+from nightcrew.runs.spec import RunSpec
+from nightcrew.schedule import conversations
+from nightcrew.telegram.tables import chats
+
+HELP = "Write to me to chat. Reply to a result to continue its run. /new starts a fresh chat, and /stop ends a turn."
+
+
+@dataclass(frozen=True)
+class Sender:
+    channel: str
+    user: str
+    key: str  # of this update
+
+    @property
+    def name(self) -> str:
+        return f"telegram:{self.user}"
+
+
+def press(home: Home, sender: Sender, data: str) -> str:
+    """Returns what to show. Raises UsageError."""
+    match data.split(":"):
+        case ["approve" | "always" as verb, approval_id]:
+            approvals.approve(home, approval_id, by=sender.name, always=verb == "always")
+            return "Approved." if verb == "approve" else "Approved, from now on too."
+        case ["deny", approval_id]:
+            approvals.deny(home, approval_id, by=sender.name)
+            return "Denied."
+        case ["answer", approval_id, index]:
+            options = {str(at): option for at, option in enumerate(approvals.find(home, approval_id).options)}
+            if index in options:
+                approvals.answer(home, approval_id, options[index], by=sender.name)
+                return f"Answered: {options[index]}"
+    raise UsageError("That button is not one of nightcrew's.")
+
+
+def hear(home: Home, sender: Sender, message: dict[str, Any]) -> None:
+    """Raises UsageError."""
+    here, text = route_of(sender, message), message.get("text", "")
+    current = home.db.value(select(chats.c.run_id).where(chats.c.route == str(here)))
+    command = text.partition(" ")[0].partition("@")[0]
+    if not text.strip():
+        raise UsageError("I can read only text.")
+    if command in ("/start", "/help"):
+        say(home, sender, message, HELP)
+    elif command == "/new":
+        home.db.execute(chats.delete().where(chats.c.route == str(here)))
+        say(home, sender, message, "The next message starts a fresh chat.")
+    elif command == "/stop":
+        if not current:
+            raise UsageError("Nothing is running in this chat.")
+        lifecycle.cancel(home, current)
+    elif quoted := _delivery_quoted(home, sender, message):
+        _reply(home, sender, quoted, text)
+    elif current:
+        _continue(home, sender, current, text, str(here))
+    else:
+        _start_chat(home, sender, here, text)
+
+
+def say(home: Home, sender: Sender, to: dict[str, Any], text: str) -> None:
+    message = Message(sender.key, "nightcrew", text, time.time())
+    outbox.post(home, [route_of(sender, to)], message, kind="reply", run_id=None)
+
+
+def route_of(sender: Sender, message: dict[str, Any]) -> Route:
+    topic = f":{message['message_thread_id']}" if message.get("is_topic_message") else ""
+    return Route("notify", f"{sender.channel}:{message['chat']['id']}{topic}")
+
+
+def _delivery_quoted(home: Home, sender: Sender, message: dict[str, Any]) -> RowMapping | None:
+    """The first part of what this message replies to, if that was about a run."""
+    if not (quoted := message.get("reply_to_message")):
+        return None
+    box = outbox.outbox
+    sent = select(box.c.id).where(box.c.receipt == f"{message['chat']['id']}:{quoted['message_id']}")
+    rows = home.db.rows(select(box).where(box.c.id.in_(sent), box.c.part == 0, box.c.run_id.is_not(None)))
+    # Each bot counts its messages by itself, so a receipt alone could be another bot's.
+    return next((row for row in rows if Route.of(row["target"]).channel[0] == sender.channel), None)
+
+
+def _reply(home: Home, sender: Sender, quoted: RowMapping, text: str) -> None:
+    if quoted["kind"] != "approval":
+        return _continue(home, sender, quoted["run_id"], text, quoted["target"])
+    approval = approvals.find(home, quoted["message"]["facts"]["approval_id"])
+    if not approval.is_question:
+        raise UsageError("Use the buttons to approve or deny that call.")
+    approvals.answer(home, approval.id, text, by=sender.name)
+
+
+def _continue(home: Home, sender: Sender, run_id: str, text: str, route: str) -> None:
+    if questions := [entry for entry in approvals.pending(home, run_id) if entry.is_question]:
+        approvals.answer(home, questions[0].id, text, by=sender.name)
+        return
+    run = records.get(home, run_id)
+    lifecycle.change(home, run.id, spec=run.stored_spec | {"notes": run.spec.notes | {REPLY_TO: route}})
+    lifecycle.reply(home, run.id, text, background=True)
+
+
+def _start_chat(home: Home, sender: Sender, here: Route, text: str) -> None:
+    (workspace := home.path / "workspace").mkdir(exist_ok=True)
+    notes = {conversations.NOTE: {}, REPLY_TO: str(here)}
+    spec = RunSpec(prompt=text, output=str(here), cwd=str(workspace), by_person=True, notes=notes)
+    home.db.execute(chats.insert(), {"route": str(here), "run_id": lifecycle.submit(home, spec, sender.key).id})
