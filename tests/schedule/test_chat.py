@@ -1,5 +1,6 @@
 import os
 import pty
+import signal
 import threading
 from contextlib import suppress
 
@@ -54,6 +55,28 @@ def test_a_chat_at_a_terminal(crew, model):
     terminal.press("/exit\r")
     assert terminal.process.wait(60) == 0
     assert "half a thought" in (crew.path / "chat.history").read_text()
+
+
+def test_a_chat_asks_for_approval_in_place(crew, model):
+    (crew.path / "personas" / "default.toml").unlink()
+    model.says(
+        call("shell_exec", command="sh -c 'touch one'"), "Made.", call("shell_exec", command="sh -c 'touch two'")
+    )
+    terminal = Terminal(crew)
+    terminal.press("One\r")
+    terminal.shows("[y]es")
+    terminal.press("y\n")
+    terminal.shows("Made.")
+    terminal.press("Two\r")
+    eventually(lambda: terminal.seen.count(b"[y]es") == 2)
+    terminal.process.send_signal(signal.SIGINT)
+    terminal.shows("Stopped")
+    assert [path.name for path in crew.work.iterdir()] == ["one"]
+
+
+def test_a_piped_chat_that_needs_a_person_exits_3(crew, model):
+    model.says(call("ask_human", question="Which?"))
+    assert crew("chat", stdin=b"Go\n").code == 3
 
 
 def test_a_streamed_answer_is_shown_once(crew, model, monkeypatch):

@@ -7,6 +7,7 @@ from nightcrew.runs import lifecycle
 from nightcrew.runs.journal import append
 from nightcrew.runs.outcome import Outcome, Parked
 from nightcrew.schedule import jobs
+from tests.support.model import call
 
 SCRIPT = ("--script", "echo hi")
 
@@ -104,6 +105,16 @@ def test_a_newer_slot_replaces_a_parked_run_only_if_that_changed_nothing(night, 
     lifecycle.settle(crew.home, run.id, Parked("It waits for a person.", None))
     night.passes()
     assert night.outcomes() == outcomes
+
+
+def test_an_approval_that_nobody_answers_brings_one_notice_and_no_burst(night, crew, model, chats):
+    (crew.path / "personas" / "default.toml").unlink()
+    crew.configure(approvals={"notify": "notify:telegram"})
+    model.follows(call("shell_exec", command="git push"), "Done.")
+    added = crew("cron", "add", "--name", "j", "--schedule", "*/15 * * * *", "--prompt", "Go")
+    assert "approval of: shell_exec" in added.err
+    night.passes(900, times=3)
+    assert (night.outcomes(), len(chats.telegram)) == (["cancelled", "cancelled", "waiting"], 1)
 
 
 def test_a_run_that_a_person_interrupted_blocks_no_slot(night, crew):

@@ -5,12 +5,14 @@ import os
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nightcrew.app import open_home
+from nightcrew.cli.asking import ask_pending
 from nightcrew.cli.common import tell
 from nightcrew.cli.console import Console, Keyboard
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
@@ -20,6 +22,7 @@ from nightcrew.delivery.foreground import drive_and_deliver
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.models import catalog
+from nightcrew.policy import notices
 from nightcrew.runs import journal, lifecycle, owners, records
 from nightcrew.runs.journal import Event
 from nightcrew.runs.records import Run
@@ -73,9 +76,11 @@ class Chat(Observer):
         self._typed: str | None = None  # the message that is on the screen already
         self._streamed = False
         self._told_of_wait = 0  # the epoch at which it last said that the run waits
+        self._asked = 0, 0
         self.exit_code = 0
 
     async def hold(self) -> None:
+        notices.attended.set(isinstance(self._console, Keyboard))
         self._recall()
         async with self._console.listening(self._stop_turn):
             while True:
@@ -122,18 +127,27 @@ class Chat(Observer):
     async def _advance(self, run: Run) -> bool:
         """Work on the open turn, or wait for whoever does. False if it needs a person who has left."""
         is_due = run.wake_at is not None and run.wake_at <= time.time()
-        if run.status in ("queued", "interrupted") or (run.status == "waiting" and is_due):
+        if run.status in ("queued", "interrupted") or (run.status == "waiting" and (is_due or await self._ask(run))):
             await drive_and_deliver(self._worker, run.id, patience=POLL)
             return True
-        if run.status == "waiting" and self._told_of_wait != run.epoch:
-            self._told_of_wait = run.epoch
-            self._console.tell(run.error or "It is waiting.", "yellow")
         if run.waits_for_person and self._console.closed:
             self.exit_code = 3
             return False
         lifecycle.reap(self._home)
         await asyncio.sleep(POLL)
         return True
+
+    async def _ask(self, run: Run) -> bool:
+        """Whether the person has settled something. They are asked between lines, and again when they send one."""
+        console = self._console
+        occasion = run.epoch, len(console.messages)
+        if run.waits_for_person and isinstance(console, Keyboard) and not console.is_typing and self._asked != occasion:
+            self._asked = occasion
+            return await console.step_aside(partial(ask_pending, self._home, run.id), self._stop_turn)
+        if self._told_of_wait != run.epoch:
+            self._told_of_wait = run.epoch
+            console.tell(run.error or "It is waiting.", "yellow")
+        return False
 
     def _send(self, text: str, run: Run | None) -> None:
         self._typed = self._home.env.mask(text)

@@ -2,10 +2,11 @@
 
 import asyncio
 import shutil
+import signal
 import sys
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from typing import TextIO, cast
@@ -20,6 +21,7 @@ from prompt_toolkit.patch_stdout import StdoutProxy
 from nightcrew.cli import common
 from nightcrew.text import visible
 
+WRITE_EVERY = 0.02
 LEAVE = ("/exit", "/quit")
 HELP = "Enter sends, Alt-Enter breaks the line, Ctrl-C stops the turn, and Ctrl-D or /exit leaves."
 
@@ -85,6 +87,28 @@ class Keyboard(Console):
         )
         self._arriving = ""
         self._reading: asyncio.Task[None] | None = None
+        self._screen = sys.stdout, sys.stderr
+
+    @property
+    def is_typing(self) -> bool:
+        return bool(self._prompt.default_buffer.text)
+
+    async def step_aside(self, question: Callable[[], Awaitable[bool]], stop_turn: Callable[[], None]) -> bool:
+        """Give the terminal to a question, and return its result. Ctrl-C ends it with the turn."""
+        await self._stop_reading()
+        await asyncio.sleep(WRITE_EVERY * 5)  # what was printed comes before the question
+        loop = asyncio.get_running_loop()
+        with redirect_stdout(self._screen[0]), redirect_stderr(self._screen[1]):
+            asking = asyncio.ensure_future(question())
+            loop.add_signal_handler(signal.SIGINT, asking.cancel)
+            await asyncio.wait([asking])
+            loop.remove_signal_handler(signal.SIGINT)
+            if asking.cancelled():
+                print()
+                self.messages.clear()
+                stop_turn()
+        self._reading = asyncio.create_task(self._read())
+        return not asking.cancelled() and asking.result()
 
     @asynccontextmanager
     async def listening(self, stop_turn: Callable[[], None]) -> AsyncIterator[None]:
@@ -101,10 +125,10 @@ class Keyboard(Console):
 
         self._keys.add("escape", "enter")(lambda press: press.current_buffer.insert_text("\n"))
         self.tell(HELP)
-        with StdoutProxy(sleep_between_writes=0.02, raw=True) as proxy:
+        with StdoutProxy(sleep_between_writes=WRITE_EVERY, raw=True) as proxy:
             above = cast(TextIO, proxy)
             with redirect_stdout(above), redirect_stderr(above):
-                self._reading = asyncio.create_task(self._read(""))
+                self._reading = asyncio.create_task(self._read())
                 try:
                     yield
                 finally:
@@ -133,14 +157,15 @@ class Keyboard(Console):
             return [("bold", "> ")]
         return [("", f"{self._arriving}\n") if self._arriving else ("ansibrightblack", "working…\n"), ("bold", "> ")]
 
-    async def _read(self, draft: str) -> None:
+    async def _read(self) -> None:
         while not self.closed:
             try:
-                self._take(await self._prompt.prompt_async(default=draft))
+                self._take(await self._prompt.prompt_async())
             except EOFError:
                 self._take(LEAVE[0])
-            draft = ""
 
     async def _stop_reading(self) -> None:
         if self._reading and self._reading.cancel():
+            self._prompt.app.erase_when_done = True
             await asyncio.wait([self._reading])
+            self._prompt.app.erase_when_done = False

@@ -24,7 +24,7 @@ from nightcrew.cli.common import (
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking, text
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
-from nightcrew.runs import journal, owners, records
+from nightcrew.runs import journal, lifecycle, owners, records
 from nightcrew.runs.tables import runs
 from nightcrew.schedule import jobs
 from nightcrew.schedule.forms import FORMS, parse_upcoming
@@ -75,6 +75,7 @@ def add(
     home = open_home()
     job = (jobs.draft if dry_run else jobs.add)(home, cwd=str(Path.cwd()), paused=paused, **_with_prompt(options))
     _announce(home, "Would add" if dry_run else "Added", job, json, saved=not dry_run, secret=not dry_run)
+    _say_what_it_must_ask(home, job)
 
 
 @app.command()
@@ -86,6 +87,13 @@ def edit(job: Name, json: Json = False, **options: Any) -> None:
     home = open_home()
     changed = jobs.edit(home, job, cwd=str(Path.cwd()), **_with_prompt(options))
     _announce(home, "Changed", changed, json, secret="webhook" in options)
+
+
+def _say_what_it_must_ask(home: Home, job: Job) -> None:
+    from nightcrew.policy.outlook import must_ask
+
+    if asked := must_ask(home, lifecycle.admit(home, job.spec.run)):
+        tell(f"It will stop and wait for your approval of: {'; '.join(asked)}. `--allow RULE` lets a call through.")
 
 
 def _with_prompt(options: dict[str, Any]) -> dict[str, Any]:
