@@ -7,6 +7,7 @@ import pytest
 
 from nightcrew.errors import ConflictError
 from nightcrew.policy import approvals, audit
+from nightcrew.runs import lifecycle
 from tests.support.crew import eventually
 from tests.support.model import call
 
@@ -96,3 +97,15 @@ def test_verify_names_the_first_row_that_was_removed_or_altered(crew, model):
     crew.home.db.execute(audit.audit.update().where(audit.audit.c.id == 2).values(outcome="denied"))
     ran = crew("audit", "verify")
     assert ran.code == 1 and "Row 2" in ran.out
+
+
+def test_one_notice_serves_the_runs_that_replace_a_parked_one(crew, gated):
+    crew.configure(approvals={"notify": "file:notices.md"})
+    crew("cron", "add", "--name", "count", "--schedule", "every 15m", "--prompt", "Count")
+    replaced, told = crew.json("cron", "run", "count"), waiting(crew)
+    lifecycle.cancel(crew.home, replaced["id"])
+    crew("runs", "resume", replaced["id"])
+    newer = crew.json("cron", "run", "count")
+    assert waiting(crew)["hit_count"] == 2
+    assert [d["kind"] for d in crew.json("deliveries", "list")].count("approval") == 1
+    assert approvals.approve(crew.home, told["id"], by="me", wake=False).run_id == newer["id"]

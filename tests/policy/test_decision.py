@@ -1,7 +1,7 @@
 import os
 import subprocess
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 
@@ -118,6 +118,7 @@ def test_no_generated_line_that_is_allowed_runs_a_denied_command(crew, persona, 
 
     @settings(max_examples=500, suppress_health_check=list(HealthCheck))
     @given(st.recursive(st.sampled_from(SPELLINGS), framed, max_leaves=4))
+    @example("find . -maxdepth 0 -exec sh -c 'true # c\nm=mark; $m go' \\;")
     def holds(line):
         marker.unlink(missing_ok=True)
         subprocess.run(["bash", "-c", line], env=env, cwd=crew.work, input=b"", capture_output=True, timeout=60)

@@ -92,8 +92,15 @@ def wrapped(program: str, arguments: Sequence[str]) -> list[str] | None:
 
 def found_by(program: str, arguments: Sequence[str]) -> list[list[str]]:
     """The commands that `find` runs on what it finds."""
-    clauses = re.findall(r"(?ms)^-(?:exec|ok)(?:dir)?\n(.+?)\n(?:;$|(?<=\{\}\n)\+$)", _lines(arguments))
-    return [clause.replace("{}", MANY).split("\n") for clause in clauses] if program == "find" else []
+    commands, words = [], iter(arguments if program == "find" else ())
+    for option in words:
+        command: list[str] = []
+        for word in words if option in ("-exec", "-execdir", "-ok", "-okdir") else ():
+            if word == ";" or (word == "+" and command[-1:] == [MANY]):
+                break
+            command.append(word.replace("{}", MANY))
+        commands += [command] if command else []
+    return commands
 
 
 def script_of(program: str, arguments: Sequence[str]) -> str | None:
