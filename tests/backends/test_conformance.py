@@ -82,7 +82,7 @@ async def sh(backend, command, **options):
 
 
 async def until_sleeping(backend, long, count):
-    deadline = time.monotonic() + 60
+    deadline = time.monotonic() + 30
     while not count(int((await sh(backend, SLEEPERS.format(long), tag="look"))[1])):
         assert time.monotonic() < deadline
         await asyncio.sleep(0.05)

@@ -100,7 +100,8 @@ class Daytona(StandIn):
         return {"id": self._machine(request).id, "lifecycle_policy": await request.json()}
 
     async def token(self, request):
-        return {"access_token": self._machine(request).id, "access_token_expires_at": "2099-01-01T00:00:00Z"}
+        fixed = {"token_type": "Bearer", "expires_at": "2099-01-01T00:00:00Z", "operations": ["process"], "ports": None}
+        return fixed | {"access_token": self._machine(request).id}
 
     async def execute(self, request):
         body, id = await request.json(), os.urandom(8).hex()

@@ -35,14 +35,18 @@ mkdir -m 700 "$2" 2>/dev/null || {{ [ -O "$2" ] && [ ! -L "$2" ]; }} || {{ echo 
 mkdir -p "$path" && cd "$path" && pwd"""
 # Killing a client leaves its command running. Children inherit the mark, so no record is needed that a crash loses.
 MARKED = """marked() {
-  if [ -r /proc/self/environ ]; then grep -lsF "NIGHTCREW_MARK=$1" /proc/[0-9]*/environ | cut -d/ -f3
+  if [ -r /proc/self/environ ]; then grep -ls "NIGHTCREW_MARK=$1" /proc/[0-9]*/environ | cut -d/ -f3
   else ps axeww | while read -r pid rest; do case $rest in *"NIGHTCREW_MARK=$1"*) echo "$pid"; esac; done; fi
 }"""
+# A group also holds children that cleared their environment. The one that this shell is in belongs to the host.
 _KILL = f"""{MARKED}
-for round in 1 2 3 4 5; do
+group() {{ if read -r stat <"/proc/$1/stat"; then set -- ${{stat##*) }}; echo "$3"; else ps -o pgid= -p "$1"; fi; }}
+{{ own=$(group $$); for round in 1 2 3 4 5; do
   pids=$(marked "$1"); [ "$pids" ] || break
-  for pid in $pids; do [ "$pid" -gt 1 ] && {{ kill -9 "-$pid"; kill -9 "$pid"; }}; done 2>/dev/null
-done; exit 0"""
+  for pid in $pids; do
+    for id in $(group "$pid"); do [ "$id" -gt 1 ] && [ "$id" -ne $own ] && kill -9 "-$id"; done; kill -9 "$pid"
+  done
+done; }} 2>/dev/null; [ -z "$2" ] || rm -rf "$2\""""
 
 
 class Far(ABC):
@@ -165,7 +169,7 @@ class Far(ABC):
 
     async def tidy(self) -> None:
         """End the run's processes and delete its scratch folder, in a place that outlasts the run."""
-        await self.script(_KILL.replace("exit 0", 'rm -rf "$2"'), f"{self.name}/", self.scratch)
+        await self.script(_KILL, f"{self.name}/", self.scratch)
 
     async def client(self, *argv: str, timeout: float = PATIENCE, cwd: Path | None = None) -> Completed:
         """Run a program on this machine."""

@@ -50,10 +50,13 @@ class LocalBackend:
             fault = NightcrewError if self._workdir.is_dir() else BackendError
             raise fault(f"Cannot start a command in {self._workdir}: {error.strerror}.") from None
         self._lingering = [process, *(other for other in self._lingering if not other.closed.is_set())]
-        done = await process.wait(timeout)
-        if done.exit_code is None:
-            await self.kill(tag)
-        return done
+        done = None
+        try:
+            done = await process.wait(timeout)
+            return done
+        finally:
+            if done is None or done.exit_code is None:
+                await self.kill(tag)
 
     async def kill(self, tag: str) -> None:
         await asyncio.to_thread(kill_marked, self._marks | {"NIGHTCREW_TAG": tag})
