@@ -7,10 +7,11 @@ from contextvars import ContextVar
 
 from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import Message, kind_of
-from nightcrew.delivery.routes import Route, resolve_routes
+from nightcrew.delivery.routes import REPLY_TO, Route, resolve_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.policy.approvals import Approval, approvals
+from nightcrew.runs import records
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import as_text
 from nightcrew.text import clip, one_line, visible
@@ -27,7 +28,7 @@ def tell(home: Home, approval: Approval) -> None:
     if approval.told_at or approval.state != "pending" or attended.get():
         return None
     try:
-        routes = resolve_routes(home.config.approvals.notify or "", RunSpec(cwd=str(home.path)))
+        routes = _routes(home, approval)
     except UsageError as error:  # the run must still wait, and `doctor` reports this
         return log.warning("approvals.notify: %s", error)
     title = f"{approval.job or 'A run'} {'has a question' if approval.is_question else 'needs approval'}"
@@ -39,6 +40,15 @@ def tell(home: Home, approval: Approval) -> None:
             outbox.post(home, [route], message, kind="approval", run_id=approval.root)
         if routes:
             home.db.execute(approvals.update().where(approvals.c.id == approval.id).values(told_at=time.time()))
+
+
+def _routes(home: Home, approval: Approval) -> list[Route]:
+    """Someone who is talking to the run from a chat is asked there, and not a second time on the same channel."""
+    routes = resolve_routes(home.config.approvals.notify or "", RunSpec(cwd=str(home.path)))
+    if target := records.get(home, approval.root).spec.notes.get(REPLY_TO):
+        chat = Route.of(target)
+        return [chat, *(route for route in routes if route.address != chat.channel[0])]
+    return routes
 
 
 def call_in_full(approval: Approval) -> str:

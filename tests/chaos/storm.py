@@ -1,0 +1,201 @@
+"""Many runs under seeded kills, freezes, model errors and chat outages: `python -m tests.chaos.storm --help`.
+
+The verdict rests on what the model, the chat and the files saw. nightcrew's own word counts only as an admission:
+that a run failed, or that a delivery is in doubt.
+"""
+
+import argparse
+import random
+import re
+import signal
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from nightcrew.errors import ConflictError
+from nightcrew.policy import approvals
+from nightcrew.runs import lifecycle, records
+from nightcrew.runs.outcome import OPEN
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import runs
+from nightcrew.text import replace_file
+from tests.support.chats import Chats
+from tests.support.crew import TRUSTING_PERSONA, Crew
+from tests.support.http import Response
+from tests.support.model import Say, ScriptedModel, call, error
+from tests.support.postgres import Postgres
+
+DEAD_AFTER = 4
+USAGE = {"prompt_tokens": 500, "completion_tokens": 200}
+CALL_USD = (500 * 3 + 200 * 15) / 1e6
+UNGUARDED = """
+from nightcrew.cli.main import main
+from nightcrew.loop.transcript import Transcript
+take = Transcript._take
+Transcript._take = lambda self, event: event.kind == "intent" or take(self, event)
+main()
+"""
+
+
+@dataclass
+class Storm:
+    runs: int = 1000
+    kills: int = 100
+    seed: int = 1
+    database_url: str | None = None
+    guard: bool = True  # without it, the daemons forget which calls had started
+
+    def blow(self, folder):
+        """The promises that were broken, and a tally of what happened."""
+        with ScriptedModel() as model, Chats() as chats, ExitStack() as stack:
+            self.dice, self.tally, self.chats = random.Random(self.seed), Counter(), chats
+            self.told_unknown, self.denied, self.faulted = set(), set(), set()
+            self.acting = threading.Event()
+            self.cap = self.runs // 10 * CALL_USD + 0.02  # about half of what the thrifty tenth would like
+            self.crews = [self._crew(Path(folder, str(n)), model) for n in range(4 if self.database_url else 1)]
+            for crew in self.crews:
+                stack.callback(crew.close)
+            self.crew, self.hosts = self.crews[0], self.crews[-3:]
+            model.says(self._reply)
+            self._rage()
+            return list(self._broken_promises()), self.tally
+
+    def _crew(self, folder, model):
+        crew = Crew(folder, model.url)
+        crew.configure_model(max_output_tokens=256)
+        settings = {"dead_after": DEAD_AFTER, "labels": ["pool"], "concurrency": 16}
+        crew.configure(channels=self.chats.channels, database_url=self.database_url, daemon=settings)
+        asking = TRUSTING_PERSONA + 'require_approval = ["shell_exec(uname*)"]\n'
+        replace_file(crew.path / "personas/default.toml", asking)
+        thrifty = asking.replace('"default"', '"thrifty"') + f"[persona.budget]\nlifetime_usd = {self.cap}\n"
+        replace_file(crew.path / "personas/thrifty.toml", thrifty)
+        return crew
+
+    def _reply(self, asked):
+        task = re.match(r"Task (\S+)", asked.prompt)[1]
+        steps = effects_of(task)
+        self.told_unknown |= {
+            step for step, result in zip(steps, asked.results, strict=False) if "outcome is unknown" in result
+        }
+        if (task, asked.turn) not in self.faulted and random.Random(f"{self.seed} {task} {asked.turn}").random() < 0.1:
+            self.faulted.add((task, asked.turn))
+            self.tally["model errors"] += 1
+            return random.Random(task).choice([error(500), error(429, Retry_After=1), Response(drops=True)])
+        self.tally["thrifty calls" if is_thrifty(task) else "other calls"] += 1
+        if asked.turn == len(steps):
+            return Say(f"Result {task}", usage=USAGE)
+        if (step := steps[asked.turn]).endswith("spawn"):
+            return Say(calls=call("spawn_subagent", prompt=f"Task {task}.child", timeout=3000).calls, usage=USAGE)
+        self.acting.set()
+        command = f"{'uname; ' * step.endswith('gated')}echo {step} >> effects; sleep 0.4"
+        return Say(calls=call("shell_exec", command=command).calls, usage=USAGE)
+
+    def _start(self, host):
+        program = ("-m", "nightcrew") if self.guard else ("-c", UNGUARDED)
+        env = {"NIGHTCREW_MACHINE": host.path.parent.name}
+        return host.spawn("daemon", "run", "--quiet", program=program, env=env, stdout=None, stderr=None)
+
+    def _rage(self):
+        daemons = [self._start(host) for host in self.hosts]
+        for round_ in range(self.kills):
+            self.chats.fault = (lambda _: Response(502)) if round_ % 4 == 1 else (lambda _: None)
+            self.acting.clear()
+            self._submit(range(round_, self.runs, self.kills))
+            self._decide()
+            self.acting.wait(60)
+            time.sleep(self.dice.uniform(0.1, 1.0 if self.guard else 0.3))
+            victim = self.dice.randrange(len(daemons))
+            if round_ % 5 == 2:
+                daemons[victim].send_signal(signal.SIGSTOP)
+                time.sleep(DEAD_AFTER + 2 if self.database_url else 1)
+                daemons[victim].send_signal(signal.SIGCONT)
+                time.sleep(self.dice.uniform(0.3, 1.5))
+                self.tally["freezes"] += 1
+            daemons[victim].kill()
+            daemons[victim].wait()
+            self.tally["kills"] += 1
+            daemons[victim] = self._start(self.hosts[victim])
+            if self.database_url:  # or the three would all be starting, and none working
+                time.sleep(self.dice.uniform(1, 3))
+        self.chats.fault = lambda _: None
+        deadline = time.monotonic() + 200 + self.runs / 2
+        while self._unsettled() and time.monotonic() < deadline:
+            self._decide()
+            time.sleep(0.3)
+
+    def _submit(self, numbers):
+        for n in numbers:
+            spec = RunSpec(prompt=f"Task {n}", output="notify:telegram", cwd=str(self.crew.work), label="pool")
+            lifecycle.submit(self.crew.home, spec.but(persona="thrifty" if is_thrifty(str(n)) else None), f"task {n}")
+
+    def _decide(self):
+        for approval in approvals.pending(self.crew.home):
+            step = re.search(r"echo (\S+)", approval.args["command"])[1]
+            with suppress(ConflictError):
+                if int(step.partition("-")[0]) % 2:
+                    approvals.approve(self.crew.home, approval.id, by="storm")
+                else:
+                    approvals.deny(self.crew.home, approval.id, by="storm")
+                    self.denied.add(step)
+                self.tally["approvals"] += 1
+
+    def _unsettled(self):
+        still_open = records.newest(self.crew.home, runs.c.status.in_(OPEN), limit=1)
+        return still_open or self.crew.json("deliveries", "list", "--status", "pending", "--limit", 1)
+
+    def _broken_promises(self):
+        effects = Counter((self.crew.work / "effects").read_text().split())
+        arrived = Counter(message["text"] for message in self.chats.telegram)
+        yield from (f"{what} happened {count} times" for what, count in (effects + arrived).items() if count > 1)
+        yield from (f"{step} ran though it was denied" for step in self.denied & effects.keys())
+        if (billed := self.tally["thrifty calls"] * CALL_USD) > self.cap:
+            yield f"${billed:.4f} was billed under a cap of ${self.cap:.4f}"
+        shown = {run["prompt"]: run for run in self.crew.json("runs", "list", "--limit", 10 * self.runs)}
+        for task in map(str, range(self.runs)):
+            run = shown.get(f"Task {task}", {"status": "lost", "reason": None, "error": None})
+            if run["reason"] == "budget" and is_thrifty(task):
+                self.tally["stopped by the cap"] += 1
+            elif run["status"] != "succeeded":
+                yield f"Task {task} is {run['status']}: {run['error']}"
+            else:
+                yield from self._unaccounted(task, run, effects, arrived)
+
+    def _unaccounted(self, task, run, effects, arrived):
+        if f"Result {task}" in arrived:
+            self.tally["delivered"] += 1
+        elif run["deliveries"][0]["status"] == "unconfirmed":
+            self.tally["shown as unconfirmed"] += 1
+        else:
+            yield f"Result {task} never arrived, and shows as {run['deliveries'][0]['status']}"
+        for step in effects_of(task):
+            step = step.replace("-spawn", ".child-plain")
+            if step not in effects.keys() | self.denied | self.told_unknown:
+                yield f"{step} never happened, and the model was not told so"
+
+
+def effects_of(task):
+    extras = {"spawn": 5, "gated": 7} if task.isdigit() and not is_thrifty(task) else {}
+    return [f"{task}-plain", *(f"{task}-{name}" for name, every in extras.items() if int(task) % every == 0)]
+
+
+def is_thrifty(task):
+    return task.endswith("3")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("runs", "kills", "seed"):
+        parser.add_argument(f"--{name}", type=int, default=getattr(Storm, name))
+    parser.add_argument("--postgres", action="store_true", help="three workers on PostgreSQL, and not one on SQLite")
+    parser.add_argument("--no-guard", action="store_true", help="forget intents, to see the verdict turn")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory(prefix="nightcrew-storm-") as scratch, ExitStack() as servers:
+        url = servers.enter_context(Postgres()).new_database() if given.postgres else None
+        broken, tally = Storm(given.runs, given.kills, given.seed, url, not given.no_guard).blow(scratch)
+    print(", ".join(f"{name}: {count}" for name, count in sorted(tally.items())))
+    print("\n".join(broken) or "Every promise held.")
+    raise SystemExit(bool(broken))
