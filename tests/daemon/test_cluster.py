@@ -2,6 +2,7 @@
 
 import signal
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -39,6 +40,19 @@ def test_labels_and_pinning_route_runs_and_each_slot_runs_once(crew, model, mach
     crew("cron", "add", "--name", "j", "--schedule", "every 1s", "--prompt", "Tick", "--workdir", "/")
     eventually(lambda: len(crew.json("cron", "history")) >= 5)
     assert set(Counter(run["due_at"] for run in crew.json("cron", "history")).values()) == {1}
+
+
+def test_another_machines_job_is_checked_where_it_runs(crew, model, machine, monkeypatch):
+    model.follows(call("shell_exec", command="pwd"), lambda asked: asked.results[0])
+    (only_here := crew.work / "only-here").mkdir()
+    monkeypatch.chdir(only_here)
+    for name, options in {"pinned": [], "labelled": ["--label", "gpu"]}.items():
+        crew("cron", "add", "--name", name, "--schedule", "in 1s", "--prompt", "Go", *options)
+    monkeypatch.chdir(crew.work)
+    only_here.rmdir()
+    machine("b", "gpu")
+    assert crew.run_with("succeeded", "labelled")["output"] == str(Path.home())
+    assert crew.run_with("queued", "pinned")["started_at"] is None
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP])

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import time
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import bindparam, case, func, or_, select
@@ -12,7 +13,7 @@ from nightcrew.home import Home
 from nightcrew.runs import journal, owners
 from nightcrew.runs.outcome import FINAL, OPEN, Outcome
 from nightcrew.runs.records import Run, get
-from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.spec import RunSpec, this_machine
 from nightcrew.runs.tables import events, inbox, runs
 
 _INSERT = runs.insert().returning(runs)
@@ -44,6 +45,19 @@ def admit(home: Home, spec: RunSpec) -> RunSpec:
     return spec
 
 
+def is_foreign(home: Home, spec: RunSpec) -> bool:
+    """In a cluster, any daemon may submit another machine's job. Only the one that runs it can check its paths."""
+    return home.db.shared and spec.machine != this_machine()
+
+
+def naturalise(home: Home, run: Run) -> RunSpec:
+    """Admit a foreign run on this machine, where the folder that it was typed in need not exist."""
+    cwd = run.spec.cwd if Path(run.spec.cwd).is_dir() else str(Path.home())
+    spec = admit(home, run.spec.but(machine=this_machine(), cwd=cwd))
+    change(home, run.id, spec=_stored(home, spec))
+    return spec
+
+
 def submit(home: Home, spec: RunSpec, key: str | None = None, *, background: bool = True, **columns: Any) -> Run:
     """Queue a run; the same key twice is the same run. One that is not for the background is the caller's to drive.
 
@@ -53,7 +67,7 @@ def submit(home: Home, spec: RunSpec, key: str | None = None, *, background: boo
         columns.setdefault("wake_at", time.time())
     else:
         columns["owner"] = owners.me(home)  # so that it shows as interrupted if this process dies before it starts
-    return _insert(home, admit(home, spec), key, status="queued", background=background, **columns)
+    return _insert(home, spec if is_foreign(home, spec) else admit(home, spec), key, status="queued", background=background, **columns)
 
 
 def record(home: Home, spec: RunSpec, key: str, outcome: Outcome, **columns: Any) -> Run:
@@ -65,8 +79,7 @@ def record(home: Home, spec: RunSpec, key: str, outcome: Outcome, **columns: Any
 
 def _insert(home: Home, spec: RunSpec, key: str | None, **columns: Any) -> Run:
     run_id = columns.pop("id", None) or (id_for(key) if key else os.urandom(8).hex())
-    stored = home.env.mask(spec.model_dump(mode="json", exclude_defaults=True))
-    stored["output"] = spec.output  # a route must still work, though its URL may be a secret
+    stored = _stored(home, spec)
     with home.db.write():
         row = home.db.row(_EXISTING, {"id": run_id})
         if row is None:
@@ -74,6 +87,11 @@ def _insert(home: Home, spec: RunSpec, key: str | None, **columns: Any) -> Run:
             row = home.db.rows(_INSERT, fresh | columns)[0]
             _announce(home, Run.of(row))
     return Run.of(row)
+
+
+def _stored(home: Home, spec: RunSpec) -> dict[str, Any]:
+    masked = home.env.mask(spec.model_dump(mode="json", exclude_defaults=True))
+    return masked | {"output": spec.output}  # a route must still work, though its URL may be a secret
 
 
 def change(home: Home, run_id: str, **columns: Any) -> Run:

@@ -61,11 +61,6 @@ class RunSpec(Strict):
         return {"machine": this_machine(), **fields} if isinstance(fields, dict) else fields
 
     @property
-    def made_here(self) -> bool:
-        """Whether its paths can be checked here. In a cluster, any daemon may submit another machine's job."""
-        return self.machine == this_machine()
-
-    @property
     def queue(self) -> str:
         """Which of a cluster's daemons may take it. One that needs its machine's files stays there."""
         if self.label:

@@ -74,6 +74,9 @@ class Worker:
             self.driving[run.id] = None
 
     async def _work(self, session: Session) -> str:
+        if lifecycle.is_foreign(self.home, session.spec):
+            with session.journal.transaction():
+                session.spec = lifecycle.naturalise(self.home, session.run)
         limit = session.spec.timeout
         try:
             async with asyncio.timeout(limit - session.run.elapsed) as clock:
