@@ -97,7 +97,7 @@ class Daytona(StandIn):
         return self._described(machine)
 
     async def renew(self, request):
-        return {"id": self._machine(request).id, "lifecycle_policy": await request.json()}
+        return {"id": self._machine(request).id, "lifecycle_policy": {"wake_on_request": False} | await request.json()}
 
     async def token(self, request):
         fixed = {"token_type": "Bearer", "expires_at": "2099-01-01T00:00:00Z", "operations": ["process"], "ports": None}
