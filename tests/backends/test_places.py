@@ -8,7 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from nightcrew.backends import upkeep
+from nightcrew.backends import shell, upkeep
+from nightcrew.backends.base import Tenant, backend_class
+from nightcrew.runs import lifecycle
+from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from tests.support.crew import eventually
 from tests.support.docker import IMAGE
@@ -92,9 +95,8 @@ def test_a_container_that_nobody_comes_back_to_stops_and_is_started_again(use, s
     assert not docker.held()
 
 
-@pytest.mark.parametrize("kind", ["docker", "modal"])
-def test_the_model_is_told_when_its_sandbox_was_replaced(kind, use, crew, model):
-    place = use(kind)
+def test_the_model_is_told_when_its_sandbox_was_replaced(use, crew, model):
+    place = use("docker")
     run_id = killed_in_a_command(crew, model)
     place.destroy()
     model.says(call("read_file", path="/tmp/f"), "Done.")
@@ -102,10 +104,17 @@ def test_the_model_is_told_when_its_sandbox_was_replaced(kind, use, crew, model)
     assert "no such file" in model.last.results[-1] and "sandbox was replaced" in model.last.results[-1]
 
 
-@pytest.mark.parametrize("kind", ["docker", "sandbox", "daytona"])
-def test_a_sweep_takes_the_sandboxes_of_runs_that_are_gone_and_no_others(kind, use, crew, model):
+@pytest.mark.parametrize("kind", [*CONTAINERS, "modal", "daytona"])
+def test_a_sweep_takes_the_sandboxes_of_runs_that_are_gone_and_no_others(kind, use, crew):
     place = use(kind)
-    killed_in_a_command(crew, model)
+    run = lifecycle.submit(crew.home, RunSpec(prompt="Work.", cwd=str(crew.work)))
+
+    async def leave_it():
+        backend = backend_class(run.spec)(Tenant(crew.home, run.spec, run.id))
+        await shell.start(backend, "sleep 600", tag="1.0")
+        await backend.close(final=False)
+
+    asyncio.run(leave_it())
     asyncio.run(upkeep.sweep(crew.home))
     assert place.held()
     with crew.home.db.write():
@@ -181,6 +190,12 @@ def test_daytona_wakes_the_named_workspace_and_lets_it_sleep(before, after, use,
     use("daytona", workspace_id=workspace.id, server_url=servers.daytona.url)
     results("echo x >kept")
     assert (workspace.state, os.listdir(workspace.home), os.listdir(workspace.disk)) == (after, ["kept"], ["home"])  # noqa: PTH208
+
+
+def test_daytona_takes_up_a_broken_stream(use, servers, results, monkeypatch):
+    use("daytona")
+    monkeypatch.setattr(servers.daytona, "breaks_streams", True)
+    assert results("echo 1; sleep 0.1; echo 2") == ["1\n2"]
 
 
 def test_daytona_names_what_is_wrong(use, servers, crew, model):

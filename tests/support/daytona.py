@@ -22,6 +22,7 @@ class Daytona(StandIn):
     def __init__(self):
         super().__init__()
         self._created = {}
+        self.breaks_streams = False  # after each frame
 
     async def serve(self, listener):
         @web.middleware
@@ -120,14 +121,18 @@ class Daytona(StandIn):
         return web.Response(status=204)
 
     async def logs(self, request):
+        self._machine(request, running=True)
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
         cursor = 0
         async for fd, data in self.executions[request.match_info["process"]].follow(1, 2):
-            cursor += 1
+            if (cursor := cursor + 1) <= int(request.query.get("cursor", 0)):
+                continue
             text = base64.b64encode(data) if request.query["encoding"] == "base64" else data
             frame = {"channel": ("stdout", "stderr")[fd - 1], "data": text.decode(errors="replace"), "timestamp": 0}
             await response.write(_event("log", frame | {"cursor": str(cursor)}))
+            if self.breaks_streams:
+                return response
         if self.machines[request.match_info["id"]].state == "running":
             await response.write(_event("eof", {"cursor": str(cursor + 1)}))
         return response

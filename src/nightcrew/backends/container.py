@@ -9,7 +9,7 @@ from nightcrew.runs.spec import RunSpec
 
 # Process 1: it collects orphans, and ends the container after $1 seconds. USR1 starts that time afresh.
 KEEP = 'trap exit TERM; trap : USR1; until sleep "$1" & wait $!; do [ $? -gt 128 ] || exit; kill $!; done'
-_SYSTEM = ("bin", "boot", "dev", "etc", "lib", "proc", "run", "sbin", "sys", "usr", "usr/bin", "usr/lib", "var")
+_SYSTEM = ("bin", "boot", "dev", "etc", "lib", "proc", "run", "sbin", "sys", "tmp", "usr", "usr/bin", "usr/lib", "var")
 
 
 class Container(Far):

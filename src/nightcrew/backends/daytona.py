@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _URL_VARIABLE = "DAYTONA_V2_API_URL"
 _MEND = "Check execution.daytona in config.yaml."
 _STATE_PATIENCE = 300.0
+_BREAKS = 5
 # Runs may share a workspace. One that wakes it makes this folder, each signs in there, and the last out stops it.
 _GUESTS = 'guests="$HOME/.nightcrew-guests"'
 _SIGN_IN = f'{_GUESTS}; [ "$2" = started ] || mkdir -p "$guests"; [ ! -d "$guests" ] || : >"$guests/$1"'
@@ -129,9 +130,7 @@ class DaytonaBackend(Cloud):
             process = await self._sandbox.process.start(argv=BOOT, stdin="open")
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(_write(process, stdin))
-                async for event in process.stream_logs(encoding="base64"):
-                    if event.type == "log" and event.frame.channel in ("stdout", "stderr"):
-                        receive(1 if event.frame.channel == "stdout" else 2, base64.b64decode(event.frame.data))
+                await _read(process, receive)
 
     async def _remove(self) -> None:
         with self.calling():
@@ -158,6 +157,23 @@ async def _write(process: AsyncProcessHandle, data: bytes) -> None:
         for chunk in chunks(data):
             await process.write_stdin(chunk)
         await process.close_stdin()
+
+
+async def _read(process: AsyncProcessHandle, receive: Receiver) -> None:
+    """A stream that breaks is taken up where it stopped, unless it keeps breaking there."""
+    from daytona.v2 import errors
+
+    cursor, breaks = None, 0
+    while True:
+        try:
+            async for event in process.stream_logs(cursor=cursor, encoding="base64"):
+                if event.type == "log" and event.frame.channel in ("stdout", "stderr"):
+                    receive(1 if event.frame.channel == "stdout" else 2, base64.b64decode(event.frame.data))
+                    cursor, breaks = event.cursor, 0
+            return
+        except errors.ConnectionError:
+            if (breaks := breaks + 1) > _BREAKS:
+                raise
 
 
 def _key(home: Home) -> str | None:

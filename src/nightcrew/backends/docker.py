@@ -1,6 +1,7 @@
 """One Docker container for a run."""
 
 import os
+import re
 
 from nightcrew.backends.base import BackendError, Tenant
 from nightcrew.backends.container import KEEP, Container, csv_mount
@@ -87,7 +88,7 @@ class DockerBackend(Container):
     async def _remove(self) -> None:
         verb = ("rm", "--force", "--volumes") if self._settings.auto_remove else ("stop",)
         done = await self.client("docker", *verb, self.name)
-        if done.exit_code != 0 and "no such container" not in said(done).lower():
+        if done.exit_code != 0 and not re.search("(?i)no such container|already in progress", said(done)):
             raise BackendError(f"The container {self.name} is left: {said(done)}")
 
     async def _is_rootless(self) -> bool:

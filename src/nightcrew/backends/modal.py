@@ -99,6 +99,8 @@ class ModalBackend(Cloud):
         )
 
     async def _carry(self, stdin: bytes, receive: Receiver) -> None:
+        import modal
+
         async def read(fd: int, stream: AsyncIterable[bytes]) -> None:
             async for data in stream:
                 receive(fd, data)
@@ -109,13 +111,14 @@ class ModalBackend(Cloud):
             async with asyncio.TaskGroup() as readers:
                 readers.create_task(read(1, process.stdout))
                 readers.create_task(read(2, process.stderr))
-                *first, last = chunks(stdin)
-                for chunk in first:
-                    process.stdin.write(chunk)
+                with suppress(modal.exception.ConflictError):  # it has ended already: it need not read its input
+                    *first, last = chunks(stdin)
+                    for chunk in first:
+                        process.stdin.write(chunk)
+                        await process.stdin.drain.aio()
+                    process.stdin.write(last)
+                    process.stdin.write_eof()
                     await process.stdin.drain.aio()
-                process.stdin.write(last)
-                process.stdin.write_eof()
-                await process.stdin.drain.aio()
 
     async def _remove(self) -> None:
         with self.calling():

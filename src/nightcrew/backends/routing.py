@@ -1,6 +1,8 @@
 """Where a model may send a command or a subagent."""
 
 import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from nightcrew.backends.auto import NEEDS, AutoBackend
 from nightcrew.backends.base import BACKENDS, Backend, backend_class, backend_of
@@ -19,17 +21,21 @@ def configured(home: Home) -> list[str]:
     return [kind for kind in BACKENDS.names() if kind in named]
 
 
-async def for_needs(session: Session, needs: str | list[str] | None) -> Backend:
+@asynccontextmanager
+async def for_needs(session: Session, needs: str | list[str] | None) -> AsyncIterator[Backend]:
     """Where a command with these needs runs. Only `auto` moves it. Raises NightcrewError if nothing meets them."""
     backend = backend_of(session)
     if not isinstance(backend, AutoBackend):
-        return backend
+        yield backend
+        return
     words = set(re.findall(r"\w+", str(needs).lower())) & NEEDS.keys()
     if len(words) > 1:
         raise NightcrewError(f"Nothing was run. Give one need, not {' and '.join(sorted(words))}.")
     kind, place = await backend.meeting(*words) if words else ("local", backend)
-    session.remarks.append(f"ran on {kind}")
-    return place
+    try:
+        yield place
+    finally:
+        session.remarks.append(f"ran on {kind}")
 
 
 def for_subagent(home: Home, parent_spec: RunSpec, wanted: str | None) -> str:

@@ -47,13 +47,13 @@ async def shell_exec(
     needs: str | list[str] = "",
 ) -> str:
     """Run a shell line in the workdir, with stdin closed. `timeout` is in seconds. In the background, returns an id."""
-    backend = await routing.for_needs(call.session, needs)
-    if background:
-        await shell.start(backend, command, tag=call.key)
-        return f"Started in the background with id {call.key}. It is ended when the run ends."
-    if timeout <= 0:
+    if timeout <= 0 and not background:
         raise ToolError("Nothing was run. `timeout` must be above 0.")
-    done = await shell.run(backend, command, tag=call.key, timeout=timeout)
+    async with routing.for_needs(call.session, needs) as backend:
+        if background:
+            await shell.start(backend, command, tag=call.key)
+            return f"Started in the background with id {call.key}. It is ended when the run ends."
+        done = await shell.run(backend, command, tag=call.key, timeout=timeout)
     if done.exit_code != 0:
         raise ToolError(shell.report(done, timeout))
     return shell.report(done, timeout)
@@ -67,7 +67,8 @@ async def shell_status(call: Call, id: str) -> str:
     asked = [one for event in events if event.kind == "model" for one in event.data["calls"] if one["key"] == id]
     found = None
     if asked and isinstance(args := asked[0]["args"], dict):
-        found = await shell.status(await routing.for_needs(call.session, args.get("needs")), id, wait=STATUS_WAIT)
+        async with routing.for_needs(call.session, args.get("needs")) as backend:
+            found = await shell.status(backend, id, wait=STATUS_WAIT)
     if not found:
         raise ToolError(f"No background command has the id '{id}'.")
     if found.exit_code is None:
