@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
@@ -34,7 +35,7 @@ class Home:
         self.path = path
         self.bell = Bell(path / "daemon.bell")
         self._feature_names = features
-        self._sources = (path / "config.yaml", path / ".env")
+        self._sources = (path / "config.yaml", path / ".env", path / "server.token")
         self._stamp = self._current_stamp()
         self._loaded = load(*self._sources)
 
@@ -51,6 +52,16 @@ class Home:
         from tzlocal import get_localzone_name
 
         return ZoneInfo(self.config.timezone or get_localzone_name() or "UTC")
+
+    @property
+    def url(self) -> str:
+        """Where the API and the dashboard are. A daemon that listens records its real port."""
+        server = self.config.server
+        if server.public_url:
+            return server.public_url.rstrip("/")
+        with suppress(FileNotFoundError):
+            return (self.path / "server.url").read_text().strip()
+        return server.local_url(server.port)
 
     @cached_property
     def features(self) -> list[Feature]:

@@ -81,7 +81,8 @@ def _print_change(change: service.Change, done: str, words: str, json: bool) -> 
 
 def in_words(home: Home, found: control.Status) -> str:
     if found.ticking:
-        return f"The daemon is running, as process {found.pid}. Its log is {home.path / 'logs' / 'daemon.log'}."
+        log = home.path / "logs" / "daemon.log"
+        return f"The daemon is running, as process {found.pid}. Its log is {log}. `nightcrew dashboard` signs you in."
     if found.pid:
         last = format_time(found.last_tick, home.zone)
         return f"The daemon (process {found.pid}) does not tick; it last did at {last}. See {home.path / 'logs'}."

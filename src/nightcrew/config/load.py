@@ -11,10 +11,11 @@ from nightcrew.errors import UsageError
 from nightcrew.text import read_text
 
 
-def load(config_path: Path, dotenv_path: Path) -> tuple[Config, Environment]:
+def load(config_path: Path, dotenv_path: Path, token_path: Path) -> tuple[Config, Environment]:
     document = read_yaml(config_path) if config_path.exists() else None
     raw = _without_blanks(document or {})
-    environment = Environment(_read_dotenv(dotenv_path) if dotenv_path.exists() else {}, raw)
+    generated = {"NIGHTCREW_TOKEN": token_path.read_text().strip()} if token_path.exists() else {}
+    environment = Environment((_read_dotenv(dotenv_path) if dotenv_path.exists() else {}) | generated, raw)
     try:
         return parse(Config, raw, environment.variables), environment
     except InvalidError as error:

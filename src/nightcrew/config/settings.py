@@ -72,6 +72,11 @@ class Server(Section):
     host: str = Field("127.0.0.1", description="The address that the API and dashboard bind to.")
     port: Port = Field(8080, description="Their port.")
     token: str | None = Field(None, description="The bearer token. Generated if absent.")
+    public_url: Url | None = Field(None, description="Their address behind a proxy or a tunnel. Links use it.")
+
+    def local_url(self, port: int) -> str:
+        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host)
+        return f"http://{f'[{host}]' if ':' in host else host}:{port}"
 
 
 class Docker(Section):

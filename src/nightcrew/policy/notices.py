@@ -71,10 +71,7 @@ def _text(home: Home, approval: Approval) -> str:
 def _buttons(home: Home, approval: Approval, route: Route) -> list[dict[str, str]]:
     known = route.kind == "notify" and route.channel[0] in home.config.channels
     if known and kind_of(home, route) in ("slack", "discord"):  # their presses would need a public address
-        server = home.config.server
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(server.host, server.host)
-        address = f"[{host}]" if ":" in host else host
-        return [{"label": "Open", "url": f"http://{address}:{server.port}/approvals/{approval.id}"}]
+        return [{"label": "Open", "url": f"{home.url}/approvals/{approval.id}"}]
     if approval.is_question:
         options = enumerate(approval.options[:MOST_BUTTONS])
         return [{"label": one_line(option, 40), "data": f"answer:{approval.id}:{index}"} for index, option in options]

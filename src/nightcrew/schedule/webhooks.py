@@ -18,8 +18,7 @@ BODY_LIMIT = 1_000_000
 
 
 def url(home: Home, job: Job) -> str:
-    server = home.config.server
-    return f"http://{f'[{server.host}]' if ':' in server.host else server.host}:{server.port}/hooks/{quote(job.name)}"
+    return f"{home.url}/hooks/{quote(job.name)}"
 
 
 def admits(job: Job, body: bytes, *, bearer: str = "", signature: str = "") -> bool:
