@@ -124,5 +124,7 @@ def _audit(call: Call, outcome: str, text: str) -> None:
 
 def _add_result(call: Call, result: object, **marks: Any) -> str:
     text = clip(call.session.home.env.mask(as_text(result)), RESULT_LIMIT) or "(no output)"
+    while call.session.remarks:
+        text += f"\n[{call.session.remarks.pop(0)}]"
     call.session.journal.add("result", key=call.key, name=call.name, text=text, **marks)
     return text
