@@ -6,7 +6,7 @@ import signal
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from subprocess import PIPE
+from subprocess import DEVNULL, PIPE, Popen
 from typing import cast
 
 from nightcrew.backends.base import Output
@@ -42,14 +42,21 @@ class Child:
 
 @asynccontextmanager
 async def started(argv: Sequence[str], env: Mapping[str, str], cwd: Path | None = None) -> AsyncIterator[Child]:
-    """Raises OSError. Leaving the block kills the process and its group."""
+    """Raises OSError. Leaving the block kills the process and its group, and so does the death of this one."""
     process = await asyncio.create_subprocess_exec(
         *argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, env=env, cwd=cwd, limit=LINE_LIMIT, start_new_session=True
     )
     child = Child(process)
+    guard = None
     try:
+        # Its input ends only when this process does, however that happens.
+        watch = ["/bin/sh", "-c", f"read _; kill -s KILL -- -{process.pid}"]
+        guard = Popen(watch, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, env={}, start_new_session=True)
         yield child
     finally:
+        if guard:
+            guard.kill()
+            guard.communicate()
         child.listener.cancel()
         child.stdin.close()
         if process.returncode is None:

@@ -13,6 +13,7 @@ from acp.connection import Connection
 from nightcrew.acp.child import Child, last_words, started
 from nightcrew.acp.permissions import answer_request
 from nightcrew.acp.record import CARRY_ON, Record, facts
+from nightcrew.policy import approvals
 from nightcrew.runs.journal import Usage
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.session import Session
@@ -76,6 +77,7 @@ class _Turn:
 
     async def take(self) -> str:
         agent, record, send = self._agent, self._record, self._connection.send_request
+        approvals.withdraw(self._session.home, self._session.run.id)  # those of a process that has gone
         message = await self._open(record.message())
         if agent.model:
             await send("session/set_model", {"sessionId": self._id, "modelId": agent.model})
@@ -134,7 +136,9 @@ class _Turn:
                 self._update(params["update"])
             else:
                 call = self._calls.get(params["toolCall"]["toolCallId"], {}) | _present(params["toolCall"])
-                return await answer_request(self._session, call, params["options"])
+                return await answer_request(
+                    self._session, self._record.key_of(call["toolCallId"]), call, params["options"]
+                )
         except Exception as error:
             if not self._stop.done():
                 self._stop.set_result(error)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from nightcrew.loop.prompt import add_first_message
+from nightcrew.policy import gate
 from nightcrew.runs.journal import Event, Usage
 from nightcrew.runs.outcome import Failed, Outcome
 from nightcrew.runs.session import Session
@@ -22,7 +23,7 @@ class Record:
     def __init__(self, session: Session) -> None:
         self._session, self._journal = session, session.journal
         self._said: list[str] = []
-        self.open_calls: dict[str, tuple[str, str]] = {}  # by the agent's id: the journal's key, and the name
+        self.open_calls: dict[str, dict[str, Any]] = {}  # by the agent's own id
         self.steps = 0
 
     @property
@@ -59,16 +60,22 @@ class Record:
     def call(self, call_id: str, name: str, args: object) -> None:
         self.steps += not self.open_calls
         key = f"{len(self._journal.events) + 1}.0"
-        self.open_calls[call_id] = key, name
-        self._journal.add("model", text=self._heard(), calls=[{"key": key, "id": call_id, "name": name, "args": args}])
+        self.open_calls[call_id] = {"key": key, "id": call_id, "name": name, "args": args}
+        self._journal.add("model", text=self._heard(), calls=[self.open_calls[call_id]])
         self._journal.commit()
 
     def result(self, call_id: str, text: str, *, error: bool) -> None:
         if call_id in self.open_calls:
-            key, name = self.open_calls.pop(call_id)
+            key, _, name, args = self.open_calls.pop(call_id).values()
             text = clip(self._session.home.env.mask(text), RESULT_LIMIT) or "(no output)"
-            self._journal.add("result", key=key, name=name, text=text, error=error)
-            self._journal.commit()
+            with self._journal.transaction():
+                self._journal.add("result", key=key, name=name, text=text, error=error)
+                gate.record(self._session, key, name, args, "failed" if error else "executed", text)
+
+    def key_of(self, call_id: str) -> str:
+        """The key of the call that a request is about. Hermes asks under a new id, about its latest call."""
+        call = self.open_calls.get(call_id) or next(reversed(self.open_calls.values()), None)
+        return str(call["key"]) if call else f"{len(self._journal.events)}.{call_id}"
 
     def close(self, usage: Usage, text: str | None = None) -> str:
         """Stage the agent's last words, which the run's end commits, and return them."""

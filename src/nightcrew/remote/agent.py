@@ -26,7 +26,8 @@ async def work(session: Session, alias: str) -> str:
     except TimeoutError:
         raise Failed("timeout", f"The job reached its time limit of {format_duration(session.spec.timeout)}.") from None
     except (RefusedError, RemoteError) as error:
-        session.journal.add("note", text=f"It failed: {error.code}.", facts={"error_code": error.code})
+        nothing_runs = {"over": True} if error.code == "remote_refused" else {}
+        session.journal.add("note", text=f"It failed: {error.code}.", facts={"error_code": error.code} | nothing_runs)
         raise error if isinstance(error, RemoteError) else Failed("backend", str(error)) from None
 
 
@@ -57,6 +58,8 @@ async def _through_outages(session: Session, target: Target) -> str:
 async def stop(session: Session, *, final: bool) -> None:
     """End what may still be running there. Another nightcrew is left to its work unless the run is over."""
     turn, place = facts(session.journal.turn()), slots.placement(session.home, session.run.id)
+    if turn.get("sent") is False:  # it was cut off, and nothing runs there until a person resumes it
+        slots.free(session.home, session.run.id)
     if not place or not turn.get("sent") or turn.get("over"):
         return
     there = facts(session.journal.events)["agent"]

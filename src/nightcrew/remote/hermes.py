@@ -76,11 +76,13 @@ async def _acp(session: Session, target: Target, record: Record) -> str:
         unusable = "toolsets" if host.toolsets else "a provider without a model"
         mend = f"Upgrade it to 0.21, or take that out of remote.hosts.{target.alias}."
         raise RemoteError("invalid_config", f"{name} is too old to be given {unusable}. {mend}")
+    # What it asks leave for is judged by a persona of this machine: the profile names one of Hermes's own.
+    session.spec = session.spec.but(persona=None, workdir=facts(session.journal.events)["workspace"])
     agent = AcpAgent(
         name,
         ssh.argv(target, _script(session, target, "acp")),
         session.home.env.for_commands(),
-        workdir=facts(session.journal.events)["workspace"],
+        workdir=str(session.spec.workdir),
         model=":".join(filter(None, [host.provider, model])),
         always_counts_tokens=True,
     )
@@ -165,7 +167,7 @@ async def _read_events(session: Session, target: Target, record: Record, child: 
                 call_id = more.get("tool_call_id") or f"{name} {len(session.journal.events)}"
                 record.call(str(call_id), name, more.get("input") or {})
             case {"type": "tool_result", "name": str(name), **more}:
-                oldest = next((each for each, (_, called) in record.open_calls.items() if called == name), None)
+                oldest = next((each for each, call in record.open_calls.items() if call["name"] == name), None)
                 call_id = more.get("tool_call_id") or oldest
                 record.result(str(call_id), as_text(more.get("output", "")), error=bool(more.get("is_error")))
             case {"type": "result"} if isinstance(event, dict):

@@ -33,5 +33,7 @@ async def stream(home: Home, target: Target, **fields: Any) -> AsyncGenerator[di
 
 async def ask(home: Home, target: Target, **fields: Any) -> None:
     """A request that is only done or refused."""
-    if not [message async for message in stream(home, target, **fields) if message.get("type") == "done"]:
+    async with ssh.promptly(target):
+        kinds = [message.get("type") async for message in stream(home, target, **fields)]
+    if "done" not in kinds:
         raise RemoteError("protocol_error", f"`{target.host.nightcrew_binary}` on {target.alias} gave no answer.")

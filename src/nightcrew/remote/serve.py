@@ -12,9 +12,10 @@ from typing import Any
 from sqlalchemy import select
 
 from nightcrew.config.fields import parse
-from nightcrew.errors import NightcrewError, NotFoundError
+from nightcrew.errors import NightcrewError, NotFoundError, UsageError
 from nightcrew.home import Home
 from nightcrew.models import catalog
+from nightcrew.policy import approvals
 from nightcrew.remote import slots
 from nightcrew.remote.protocol import NOTE, VERSION
 from nightcrew.runs import dispatch, journal, lifecycle, records
@@ -27,6 +28,7 @@ POLL = 0.1
 HEARTBEAT = 2.0  # a write is what shows this process that its controller has gone
 CANCEL_PATIENCE = 20.0
 Message = dict[str, Any]
+_ASKED = ("id", "tool", "args", "why", "summary", "subject")
 _SHARED = {"model": ("text", "calls", "usage"), "result": ("key", "name", "text", "error"), "note": ("text", "usage")}
 
 
@@ -43,7 +45,8 @@ def answer(home: Home, line: bytes) -> Iterator[Message]:
         yield from operation(home, request)
         yield {"type": "done"}
     except NightcrewError as error:
-        yield {"type": "error", "code": "remote_start_failed", "message": str(error)}
+        code = "remote_refused" if isinstance(error, UsageError) else "remote_agent_failed"
+        yield {"type": "error", "code": code, "message": str(error)}
 
 
 def _admitted(home: Home, request: Message) -> RunSpec:
@@ -58,8 +61,12 @@ def _check(home: Home, request: Message) -> Iterator[Message]:
     yield from ()
 
 
-def _existing(home: Home, request: Message) -> Run | None:
-    return next(iter(records.newest(home, runs.c.id == lifecycle.id_for(request["key"]))), None)
+def _run(home: Home, key: str) -> Run | None:
+    return next(iter(records.newest(home, runs.c.id == lifecycle.id_for(key))), None)
+
+
+def _cancelled_key(request: Message) -> str:
+    return f"{request['key']} {request['turn']} cancelled"
 
 
 def _has_had(home: Home, run: Run, turn: int) -> bool:
@@ -69,17 +76,32 @@ def _has_had(home: Home, run: Run, turn: int) -> bool:
 
 
 def _attach(home: Home, request: Message) -> Iterator[Message]:
-    spec = None if _existing(home, request) else _admitted(home, request)
+    key, turn = request["key"], request["turn"]
+    spec = None if _run(home, key) else _admitted(home, request)
     with home.db.write():
-        if run := _existing(home, request):
-            if not _has_had(home, run, request["turn"]):
-                text = request["spec"]["prompt"]
-                dispatch.hand_over(home, lifecycle.reply(home, run.id, text, background=True, turn=request["turn"]))
+        if run := _run(home, _cancelled_key(request)):
+            pass
+        elif run := _run(home, key):
+            if not _has_had(home, run, turn):
+                dispatch.hand_over(home, lifecycle.reply(home, run.id, request["reply"], background=True, turn=turn))
         elif spec is None or request["after"]:
             raise NotFoundError("The run is no longer in its database. Start a new job.")
         else:
-            dispatch.hand_over(home, run := lifecycle.submit(home, spec, request["key"]))
+            dispatch.hand_over(home, run := lifecycle.submit(home, spec, key))
+    _decide(home, run, request.get("decisions", {}))
     yield from _follow(home, run.id, request["after"])
+
+
+def _decide(home: Home, run: Run, decisions: dict[str, Message]) -> None:
+    with home.db.write():
+        for approval in approvals.pending(home, run.id):
+            match decisions.get(approval.id):
+                case {"approved": True, "text": text, "by": by} if approval.is_question:
+                    approvals.answer(home, approval.id, text, by=by)
+                case {"approved": True, "by": by}:
+                    approvals.approve(home, approval.id, by=by)
+                case {"approved": False, "text": text, "by": by}:
+                    approvals.deny(home, approval.id, text, by=by)
 
 
 def _follow(home: Home, run_id: str, after: int) -> Iterator[Message]:
@@ -92,6 +114,8 @@ def _follow(home: Home, run_id: str, after: int) -> Iterator[Message]:
                 data = {name: event.data[name] for name in _SHARED[event.kind] if name in event.data}
                 yield {"type": "event", "seq": event.seq, "kind": event.kind, "data": data}
         state = {"type": "state", **{name: getattr(run, name) for name in ("status", "reason", "error", "output")}}
+        asked = approvals.pending(home, run_id)
+        state["approvals"] = [{name: getattr(approval, name) for name in _ASKED} for approval in asked]
         if state != told or time.monotonic() > told_at + HEARTBEAT:
             yield state
             told, told_at = state, time.monotonic()
@@ -110,9 +134,9 @@ def _cancel(home: Home, request: Message) -> Iterator[Message]:
     """A cancel can overtake the request that starts the run, so it leaves a row for that to find."""
     lifecycle.reap(home)
     with home.db.write():
-        if (run := _existing(home, request)) is None:
-            spec = RunSpec(prompt="(cancelled before it arrived)", notes={NOTE: {"turn": request["turn"]}})
-            run = lifecycle.record(home, spec, request["key"], Outcome("cancelled"))
+        if (run := _run(home, request["key"])) is None or not _has_had(home, run, request["turn"]):
+            spec = RunSpec(prompt="(a remote task that was cancelled before it arrived)")
+            run = lifecycle.record(home, spec, _cancelled_key(request), Outcome("cancelled"))
         elif not run.finished:
             dispatch.hand_over(home, lifecycle.cancel(home, run.id))
     deadline = time.monotonic() + CANCEL_PATIENCE

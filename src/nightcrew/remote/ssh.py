@@ -60,20 +60,23 @@ async def connect(home: Home, target: Target, script: str, stdin: bytes = b"") -
         yield child
 
 
-async def call(home: Home, target: Target, script: str, stdin: bytes = b"") -> bytes:
+async def call(home: Home, target: Target, script: str) -> bytes:
     """What a short script prints. Raises RemoteError."""
     printed = Output(LINE_LIMIT)
+    async with promptly(target), connect(home, target, script) as child:
+        while data := await child.stdout.read(65536):
+            printed.feed(data)
+        await require_success(target, child)
+    return bytes(printed)
+
+
+@asynccontextmanager
+async def promptly(target: Target) -> AsyncIterator[None]:
     try:
-        async with (
-            asyncio.timeout(target.host.connect_timeout_seconds + ANSWER_PATIENCE),
-            connect(home, target, script, stdin) as child,
-        ):
-            while data := await child.stdout.read(65536):
-                printed.feed(data)
-            await require_success(target, child)
+        async with asyncio.timeout(target.host.connect_timeout_seconds + ANSWER_PATIENCE):
+            yield
     except TimeoutError:
         raise LinkError(f"{target.alias} took the connection, and then did not answer.") from None
-    return bytes(printed)
 
 
 async def require_success(target: Target, child: Child) -> None:
