@@ -86,5 +86,13 @@ class Home:
                 log.warning("%s The earlier settings stay in force.", error)
         return self._loaded
 
-    def _current_stamp(self) -> list[tuple[int, int]]:
-        return [(stat.st_mtime_ns, stat.st_size) for stat in (path.stat() for path in self._sources if path.exists())]
+    def _current_stamp(self) -> list[tuple[int, int] | None]:
+        return [_stamp(path) for path in self._sources]
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        stat = path.stat()
+    except FileNotFoundError:
+        return None
+    return stat.st_mtime_ns, stat.st_size

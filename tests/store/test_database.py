@@ -1,3 +1,4 @@
+import asyncio
 import resource
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
@@ -7,9 +8,11 @@ import pytest
 from alembic.config import Config
 from alembic.script import ScriptDirectory
 from sqlalchemy import func, select
+from sqlalchemy.exc import IntegrityError
 
 from nightcrew.memory.store import versions
 from nightcrew.store.schema import FORMAT
+from nightcrew.store.sharing import in_shared_commit
 from tests.support.model import call
 
 
@@ -48,6 +51,22 @@ def test_writers_take_turns_and_a_fault_rolls_back(crew):
         db.after_commit(lambda: rang.append(True))
         raise ZeroDivisionError
     assert (db.value(count), rang) == (40, [])
+
+
+@pytest.mark.both_databases
+def test_in_a_shared_commit_a_write_that_fails_takes_no_other_with_it(crew):
+    db = crew.home.db
+
+    def add(*numbers):
+        for number in numbers:
+            db.execute(versions.insert().values(namespace="n", version=number, text="", author="", at=0))
+
+    async def together():
+        writes = [lambda: add(1), lambda: add(2, 1), lambda: add(3)]
+        return await asyncio.gather(*(in_shared_commit(db, write) for write in writes), return_exceptions=True)
+
+    assert [type(result) for result in asyncio.run(together())] == [type(None), IntegrityError, type(None)]
+    assert sorted(db.values(select(versions.c.version))) == [1, 3]
 
 
 def test_a_server_that_is_not_there_is_named_without_its_password(crew, model):

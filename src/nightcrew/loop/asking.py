@@ -95,7 +95,7 @@ async def _request(session: Session, name: str, client: Client, request: Request
     native = {"native": reply.native} if reply.native else {}
     journal.add("model", text=reply.text, calls=calls, model=name, usage=reply.usage, **native)
     if not calls or session.worker.draining:
-        journal.commit()  # otherwise the calls' intents follow at once, and share its commit
+        await journal.commit_with_others()  # otherwise the calls' intents follow at once, and share its commit
 
 
 def _flaw(reply: Reply, request: Request, size: int) -> ModelError | None:

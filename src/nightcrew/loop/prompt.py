@@ -25,7 +25,7 @@ async def open_turn(session: Session) -> None:
             journal.add("system", text=system)
     if not session.begun:
         add_first_message(session)
-    journal.commit()
+    await journal.commit_with_others()
 
 
 def add_first_message(session: Session) -> None:

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import genai_prices
@@ -22,6 +23,7 @@ from nightcrew.text import one_line
 from nightcrew.units import format_duration, to_nano
 
 ASSUMED_WINDOW = 128_000
+SEATS = 100  # requests at once on one connection pool, which scans all its connections for each
 _FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
     (exceptions.ModelContextWindowExceededError, "too_long"),
     (exceptions.ModelRateLimitError, "rate_limit"),
@@ -44,26 +46,32 @@ _WHOLE_STREAMS: Any = {"openai_chat_streaming_requires_finish_reason": True}  # 
 class HostedClient:
     def __init__(self, model: Model, key: str | None, variables: Mapping[str, str]) -> None:
         self._model = model
-        self._engine = _engine(model, key or "none", variables)
+        self._new_engine = partial(_engine, model, key or "none", variables)
+        self._engine = self._new_engine()
+        self._free_seats = [self._engine] * SEATS
         self._settings = {"cache": True, **model.settings, "max_retries": 0}  # retries are ours, and counted
         if model.provider in ("ollama", "openai-compatible"):
             self._settings["cache"] = model.settings.get("cache", False)  # they cache a stable prefix unasked
         self.context_window = model.context_window or self._engine.context_window or ASSUMED_WINDOW
 
     async def ask(self, request: Request, on_text: OnText = None) -> Reply:
+        self._free_seats = self._free_seats or [self._new_engine()] * SEATS
+        engine = self._free_seats.pop()
         try:
             async with asyncio.timeout(self._model.request_timeout):
-                response = await self._request(request, on_text)
+                response = await self._request(engine, request, on_text)
         except TimeoutError:
             limit = format_duration(self._model.request_timeout)
             raise ModelError("timeout", f"No whole reply within its request_timeout of {limit}.") from None
         except Exception as error:
             raise self._explain(error) from error
+        finally:
+            self._free_seats.append(engine)
         reply = wire.reply_from(response)
         cost = self.cost(reply.usage) if response.usage.has_values() or self.cost(Usage(1, 1)) == 0 else None
         return replace(reply, usage=replace(reply.usage, cost=cost))
 
-    async def _request(self, request: Request, on_text: OnText) -> messages.ModelResponse:
+    async def _request(self, engine: Engine, request: Request, on_text: OnText) -> messages.ModelResponse:
         history = wire.messages_from(request)
         limits = {"max_tokens": request.max_output_tokens, "timeout": self._model.request_timeout + 1}
         settings = cast(ModelSettings, self._settings | limits)
@@ -78,8 +86,8 @@ class HostedClient:
         )
         options: dict[str, Any] = {"model_settings": settings, "model_request_parameters": parameters}
         if on_text is None:
-            return await model_request(self._engine, history, **options)
-        async with model_request_stream(self._engine, history, **options) as stream:
+            return await model_request(engine, history, **options)
+        async with model_request_stream(engine, history, **options) as stream:
             async for event in stream:
                 match event:
                     case messages.PartStartEvent(part=messages.TextPart(content=text)):

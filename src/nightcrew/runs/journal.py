@@ -13,6 +13,7 @@ from nightcrew.home import Home
 from nightcrew.runs.outcome import LostError
 from nightcrew.runs.records import Run
 from nightcrew.runs.tables import events, runs
+from nightcrew.store.sharing import in_shared_commit
 
 Kind = Literal[
     "system",  # text: the instructions, fixed so that providers can cache them
@@ -89,6 +90,10 @@ class Journal:
     def commit(self) -> None:
         with self.transaction():
             pass
+
+    async def commit_with_others(self) -> None:
+        """`commit`, sharing the disk's flush with the other runs that are at this point."""
+        await in_shared_commit(self._home.db, self.commit)
 
     def note(self, text: str, **data: Any) -> None:
         self.add("note", text=text, **data)

@@ -67,7 +67,14 @@ def submit(home: Home, spec: RunSpec, key: str | None = None, *, background: boo
         columns.setdefault("wake_at", time.time())
     else:
         columns["owner"] = owners.me(home)  # so that it shows as interrupted if this process dies before it starts
-    return _insert(home, spec if is_foreign(home, spec) else admit(home, spec), key, status="queued", background=background, **columns)
+    return _insert(
+        home,
+        spec if is_foreign(home, spec) else admit(home, spec),
+        key,
+        status="queued",
+        background=background,
+        **columns,
+    )
 
 
 def record(home: Home, spec: RunSpec, key: str, outcome: Outcome, **columns: Any) -> Run:

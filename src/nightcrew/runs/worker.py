@@ -14,6 +14,7 @@ from nightcrew.runs.outcome import FINAL, Failed, LostError, Outcome
 from nightcrew.runs.records import Run, get
 from nightcrew.runs.session import AGENTS, Observer, Session, toolbox
 from nightcrew.runs.tables import runs
+from nightcrew.store.sharing import in_shared_commit
 from nightcrew.units import format_duration
 
 CANCEL_POLL = 0.2
@@ -32,7 +33,9 @@ class Worker:
 
         Cancelling this leaves the run `interrupted`, unless the run itself was cancelled.
         """
-        run = lifecycle.claim(self.home, run_id, background=self.background)
+        run = await in_shared_commit(
+            self.home.db, lambda: lifecycle.claim(self.home, run_id, background=self.background)
+        )
         if run is None:
             return get(self.home, run_id)
         session = Session(self, run)
@@ -101,11 +104,14 @@ class Worker:
             outcome.output = session.journal.last_text()
         if outcome.status == "queued":
             outcome.wake_at = outcome.wake_at or time.time()
-        with self.home.db.write():
+
+        def write_the_end() -> Run:
             if final:
                 session.journal.add("end", **lifecycle.ending(outcome))
             session.journal.commit()
-            run = lifecycle.settle(self.home, session.run.id, outcome)
+            return lifecycle.settle(self.home, session.run.id, outcome)
+
+        run = await in_shared_commit(self.home.db, write_the_end)
         log.info("Run %s%s: %s. %s", run.id, f" of {run.job}" if run.job else "", run.status, run.error or "")
         return run
 

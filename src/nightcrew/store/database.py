@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sqlalchemy import Column, Connection, Executable, RowMapping, inspect, select
-from sqlalchemy.exc import DBAPIError, IntegrityError
+from sqlalchemy.exc import DBAPIError, IntegrityError, OperationalError
 
 from nightcrew.errors import NotFoundError, StoreError, UsageError
 from nightcrew.store.engines import Dialect, connect
@@ -55,6 +55,22 @@ class Database:
                 self._current.connection = None
         for action in self._current.after_commit:
             action()
+
+    @contextmanager
+    def savepoint(self) -> Iterator[None]:
+        """A part of a transaction that can fail by itself."""
+        with self.write() as connection:
+            actions = dict(self._current.after_commit)
+            connection.exec_driver_sql("SAVEPOINT part")
+            try:
+                yield
+            except OperationalError:
+                raise
+            except Exception:
+                connection.exec_driver_sql("ROLLBACK TO part")
+                self._current.after_commit = actions
+                raise
+            connection.exec_driver_sql("RELEASE part")
 
     def after_commit(self, action: Callable[[], object]) -> None:
         if self._current.connection is None:
