@@ -28,7 +28,8 @@ class Night:
 
     def tick(self, seconds=60):
         self.clock.shift(seconds)
-        timer.tick(self.crew.home)
+        while (timer.tick(self.crew.home) or float("inf")) <= time.time():  # on a busy machine one tick is cut short
+            pass
 
     def work(self):
         async def until_idle(home):

@@ -186,3 +186,14 @@ def test_a_slot_scans_no_table_and_reads_no_past_runs(night, crew):
         ]
     assert any("runs_open_by_job" in plan for plan in plans)
     assert [plan for plan in plans if plan.startswith("SCAN") and "jobs_to_fire" not in plan] == []
+
+
+@pytest.mark.parametrize(
+    ("first", "outcomes"), [("ls | wc -l", ["cancelled", "waiting"]), ("ls; touch f", ["waiting", "overlap"])]
+)
+def test_a_read_only_command_has_changed_nothing(night, crew, model, first, outcomes):
+    (crew.path / "personas" / "default.toml").unlink()
+    model.follows(call("shell_exec", command=first), call("shell_exec", command="git push"), "Done.")
+    night.add("--allow", "shell_exec(touch *)")
+    night.passes(times=2)
+    assert (night.outcomes(), model.last.turn) == (outcomes, 1)

@@ -112,6 +112,28 @@ def test_an_export_names_a_secret_and_does_not_hold_it(crew):
     assert load(crew, text, name="jobs.yaml").json[0]["action"] == "unchanged"
 
 
+def test_no_report_of_a_job_shows_a_secret_of_its_routes(crew):
+    (crew.path / ".env").write_text("HOOK=very-secret-path\n")
+    crew.configure(channels={"discord": {"webhook_url": "http://127.0.0.1:1/very-secret-url"}})
+    routes = "--output", "file:very-secret-path/out.md", "--on-failure", "webhook:http://127.0.0.1:1/very-secret-url"
+    shown = [crew("cron", "add", "--name", "a", "--schedule", "@daily", "--script", "echo hi", *routes, "--json")]
+    for command in (
+        "cron run a",
+        "cron export",
+        "cron show a",
+        "cron list",
+        "cron logs a",
+        "deliveries list",
+        "report",
+    ):
+        shown += [crew(*command.split()), crew(*command.split(), "--json")]
+    assert [ran for ran in shown if ran.code or "very-secret" in ran.out + ran.err] == []
+    assert "hi" in (crew.work / "very-secret-path" / "out.md").read_text()
+    assert crew("cron", "export").err == ""
+    crew("cron", "edit", "a", "--output", "webhook:http://127.0.0.1:1/unknown,log")
+    assert "URL of 'a' is written as it is" in crew("cron", "export").err
+
+
 @pytest.mark.parametrize(
     ("entry", "expected"),
     [

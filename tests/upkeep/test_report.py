@@ -3,7 +3,7 @@ import pytest
 from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import Message
 from nightcrew.delivery.routes import Route
-from tests.support.model import error
+from tests.support.model import call, error
 
 
 def test_an_empty_home(crew):
@@ -53,3 +53,14 @@ def test_an_unknown_cost_is_not_called_zero(crew):
     crew("run", "Hi")
     assert crew.json("report")["cost_usd"] is None
     assert "price is unknown" in crew("report").out
+
+
+def test_approvals_and_questions_are_listed_by_their_own_ids(crew, model):
+    (crew.path / "personas" / "default.toml").unlink()
+    model.says(call("shell_exec", command="git push"), call("ask_human", question="Which one?"))
+    assert [crew("run", "Go").code for _ in range(2)] == [3, 3]
+    push, question = crew.json("report")["approvals"]
+    text = crew("report").out
+    assert f"{push['id'][:11]} (no job) wants shell_exec" in text
+    assert f"{question['id'][:11]} (no job) asks" in text
+    assert "Held up" not in text

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -22,6 +23,7 @@ from nightcrew.cli.common import (
     warn,
 )
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking, text
+from nightcrew.delivery.routes import parse_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.runs import journal, lifecycle, owners, records
@@ -75,6 +77,7 @@ def add(
     home = open_home()
     job = (jobs.draft if dry_run else jobs.add)(home, cwd=str(Path.cwd()), paused=paused, **_with_prompt(options))
     _announce(home, "Would add" if dry_run else "Added", job, json, saved=not dry_run, secret=not dry_run)
+    _warn_of_what_would_fail(home, job)
     _say_what_it_must_ask(home, job)
 
 
@@ -87,6 +90,21 @@ def edit(job: Name, json: Json = False, **options: Any) -> None:
     home = open_home()
     changed = jobs.edit(home, job, cwd=str(Path.cwd()), **_with_prompt(options))
     _announce(home, "Changed", changed, json, secret="webhook" in options)
+    _warn_of_what_would_fail(home, changed)
+
+
+def _warn_of_what_would_fail(home: Home, job: Job) -> None:
+    """No error, as the daemon's environment may hold a key that this one lacks."""
+    from nightcrew.delivery.channels import open_channel
+    from nightcrew.models.catalog import require_a_model
+
+    routes = parse_routes(f"{job.spec.run.output},{job.spec.on_failure or ''}")
+    checks = [partial(open_channel, home, route) for route in routes if route.kind == "notify"]
+    for check in [partial(require_a_model, home, job.spec.run), *checks]:
+        try:
+            check()
+        except UsageError as error:
+            warn(str(error))
 
 
 def _say_what_it_must_ask(home: Home, job: Job) -> None:
@@ -105,7 +123,8 @@ def _announce(home: Home, verb: str, job: Job, json: bool, *, saved: bool = True
     if json:
         print_json(jobs.describe(home, [job])[0] | hook)
     else:
-        say(f"{verb} {job.name}" + (f": {_in_words(job)}." if job.status == "active" else f". It is {job.status}."))
+        standing = {"paused": "It is paused until `cron resume`", "done": "It has no time left to run at"}
+        say(f"{verb} {job.name}" + (f". {standing[job.status]}." if job.status in standing else f": {_in_words(job)}."))
         times = job.schedule.upcoming(time.time(), int(min(3, job.slots_left))) if job.next_at else []
         if times or hook:
             upcoming = "\n".join(format_time(moment, job.zone) for moment in times)
@@ -170,6 +189,7 @@ def show(name: Name, json: Json = False) -> None:
         described["schedule"] = job.spec.schedule and f"{job.spec.schedule} ({job.schedule.words})"
     print_fields(
         {key: value for key, value in described.items() if value and key not in ("notes", "webhook")}
+        | {key: "\n".join(value) or "none" for key, value in described.items() if isinstance(value, list)}
         | {key: format_duration(described[key]) for key in ("grace", "jitter", "timeout") if described.get(key)}
         | {key: short_time(described[key]) for key in ("until", "last_run", "next_run")}
     )
@@ -192,7 +212,8 @@ def run_now(
 def pause(name: Name, json: Json = False) -> None:
     """Stop a job from firing."""
     home = open_home()
-    _announce(home, "Paused", jobs.pause(home, name), json)
+    job = jobs.pause(home, name)
+    print_json(jobs.describe(home, [job])[0]) if json else say(f"Paused {job.name}.")
 
 
 @app.command()

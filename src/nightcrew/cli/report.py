@@ -8,6 +8,7 @@ import typer
 
 from nightcrew.app import open_home
 from nightcrew.cli.common import Json, print_json, say, short_time
+from nightcrew.policy.approvals import QUESTION
 from nightcrew.text import one_line
 from nightcrew.units import format_cost, parse_duration, parse_time, to_nano
 from nightcrew.upkeep import report as morning
@@ -25,15 +26,17 @@ def report(
     page = morning.report(home, start)
     if json:
         return print_json(page)
-    say(f"Since {short_time(page['since'])}: {_counts(page['counts']) or 'nothing ran'}. Cost: {_cost(page)}.")
+    say(f"Since {_minute(page['since'])}: {_counts(page['counts']) or 'nothing ran'}. Cost: {_cost(page)}.")
     if page["active_jobs"] and not page["daemon_running"]:
         say("No daemon is running, so no job fires. Start one with `nightcrew daemon start`.")
     failed, skipped = ([each for each in page["problems"] if each["status"] == s] for s in ("failed", "skipped"))
+    asking = {approval["root"] for approval in page["approvals"]}
+    held_up = [run for run in page["waiting"] if run["id"] not in asking] + page["stalled"]
     needs_you = [
-        _section("Waiting for you", map(_open_run, page["waiting"]), "approvals list"),
+        _section("Waiting for you", map(_approval, page["approvals"]), "approvals approve|deny|answer ID"),
         _section("Failed", map(_problem, failed), "runs logs ID"),
         _section("Not delivered", map(_delivery, page["undelivered"]), "deliveries list"),
-        _section("Held up", map(_open_run, page["stalled"]), "runs resume ID"),
+        _section("Held up", map(_open_run, held_up), "runs resume ID"),
         _section("Did not run", map(_problem, skipped), "cron history"),
     ]
     _section("Ran", (f"{_name(job)}: {_counts(job['counts'])}" for job in page["jobs"]), "runs list")
@@ -64,15 +67,25 @@ def _name(entry: dict[str, Any]) -> str:
     return entry["job"] or "(no job)"
 
 
+def _approval(approval: dict[str, Any]) -> str:
+    wish = "asks" if approval["tool"] == QUESTION else f"wants {approval['tool']}"
+    until = _minute(approval["expires_at"])
+    return f"{approval['id'][:11]} {_name(approval)} {wish} (until {until}): {approval['summary']}"
+
+
+def _minute(iso: str) -> str:
+    return str(short_time(iso))[:20]
+
+
 def _open_run(run: dict[str, Any]) -> str:
-    return f"{run['id'][:11]}  {_name(run)}: {run['error'] or run['status']}"
+    return f"{run['id'][:11]} {_name(run)}: {run['error'] or run['status']}"
 
 
 def _problem(problem: dict[str, Any]) -> str:
     when = f"{problem['count']:,} times, last " if problem["count"] > 1 else ""
-    facts = f"{problem['reason']}, {when}{str(short_time(problem['last_at']))[:20]}"
-    return f"{problem['run_id'][:11]}  {_name(problem)} ({facts}): {problem['error']}"
+    facts = f"{problem['reason']}, {when}{_minute(problem['last_at'])}"
+    return f"{problem['run_id'][:11]} {_name(problem)} ({facts}): {problem['error']}"
 
 
 def _delivery(delivery: dict[str, Any]) -> str:
-    return f"{delivery['id'][:11]}  {delivery['target']} is {delivery['status']}. {delivery['error'] or ''}"
+    return f"{delivery['id'][:11]} {delivery['target']} is {delivery['status']}. {delivery['error'] or ''}"

@@ -53,6 +53,8 @@ def export(
 
     home = open_home()
     document = native.export(home, jobs.everything(home))
+    for name in native.with_bare_urls(document):
+        warn(f"A webhook's URL of '{name}' is written as it is. If it is a secret, put it in .env and export again.")
     if to_file := file and str(file) != "-" and file.expanduser():
         replace_file(to_file, native.as_yaml(document))
     if json:

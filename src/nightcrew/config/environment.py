@@ -17,6 +17,8 @@ PROVIDER_KEYS = {
 # Masking a shorter value would garble ordinary text, and it guards nothing.
 _SHORTEST_SECRET = 8
 _SECRET_NAME = re.compile(r"(?i)(api_?key|token|token_id|secret|password|authorization|webhook_url|database_url)$")
+# A .env that came from another program holds such settings too. Masking them would break every zone and path.
+_SETTING_NAME = re.compile(r"(^|_)(TZ|TIMEZONE|LANG|MODEL|CWD|DIR|HOME)$|^PATH$")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 T = TypeVar("T")
 
@@ -24,7 +26,8 @@ T = TypeVar("T")
 class Environment:
     def __init__(self, dotenv: Mapping[str, str], raw_config: object) -> None:
         self.variables = {**dotenv, **os.environ}
-        self._hidden = {*dotenv, *(name for names in PROVIDER_KEYS.values() for name in names)}
+        self._hidden = {name for name in dotenv if not _SETTING_NAME.search(name)}
+        self._hidden |= {name for names in PROVIDER_KEYS.values() for name in names}
         self._hidden |= {"DAYTONA_API_KEY", "MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET"}
         literals, plain = set(), set()
         for path, value in _leaves(raw_config, ()):

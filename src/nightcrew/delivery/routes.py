@@ -3,12 +3,17 @@
 import re
 from dataclasses import dataclass
 
-from nightcrew.errors import UsageError, suggest
+from nightcrew.errors import UsageError, suggest, unknown
 from nightcrew.home import Home
 from nightcrew.runs.spec import RunSpec
 
 REPLY_TO = "reply_to"  # a note in the spec of a run that someone wrote to from a chat: the route back to them
 _FORMS = {"log": "log", "memory": "memory", "file": "file:PATH", "webhook": "webhook:URL", "notify": "notify:NAME"}
+_SET_UP = {
+    "telegram": ("token: TOKEN, chat_id: ID", "a bot's token from Telegram's @BotFather"),
+    "discord": ("webhook_url: URL", "a webhook's URL from the Discord channel's Integrations"),
+    "slack": ("webhook_url: URL", "an incoming webhook's URL from your Slack app"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ def parse_routes(text: str) -> list[Route]:
         route = Route.of(entry)
         if route.kind not in _FORMS:
             if not any(earlier.kind == "notify" for earlier in routes):
-                forms = [*_FORMS.values(), *(f"notify:{name}" for name in ("telegram", "discord", "slack"))]
+                forms = [*_FORMS.values(), *(f"notify:{name}" for name in _SET_UP)]
                 hint = suggest(f"{route.kind}:PATH" if "/" in route.address else entry, forms)
                 raise UsageError(f"Unknown output route '{entry}'. {hint}")
             route = Route("notify", entry)
@@ -56,16 +61,15 @@ def resolve_routes(text: str, spec: RunSpec) -> list[Route]:
 
 def check_routes(home: Home, text: str, spec: RunSpec) -> None:
     """Raises UsageError for a route that cannot work."""
-    from nightcrew.delivery.channels import CHANNELS
-
     for route in resolve_routes(text, spec):
         if route.kind == "file" and spec.local_path(route.address).is_dir():
             raise UsageError(f"The output route {route} is a folder. Name a file.")
         if route.kind == "notify" and (name := route.channel[0]) not in home.config.channels:
-            if name in CHANNELS.built_in and name not in _FORMS:
-                raise UsageError(
-                    f"The channel '{name}' is not set up. Add `channels.{name}` to {home.path}/config.yaml."
-                )
+            if name not in _SET_UP:
+                raise unknown("channel", name, [*home.config.channels, *_SET_UP])
+            keys, source = _SET_UP[name]
             raise UsageError(
-                f"Unknown channel '{name}'. {suggest(name, [*home.config.channels, 'telegram', 'discord', 'slack'])}"
+                f"The channel '{name}' is not set up. Leave that route out, or get {source}.\n"
+                f"Then put `channels: {{{name}: {{{keys}}}}}` in {home.path}/config.yaml, "
+                "and try it with `nightcrew channels test`."
             )

@@ -1,6 +1,7 @@
 """From a model's name to its settings and its client. Only `client` loads the model layer."""
 
 import asyncio
+import re
 from collections.abc import Iterator
 from importlib.util import find_spec
 from typing import get_args
@@ -73,7 +74,9 @@ def require_usable(home: Home, name: str) -> Model:
         )
     if model.provider == "openai-compatible" and not model.base_url:
         raise UsageError(f"The model '{name}' needs a `base_url` under `models` in config.yaml.")
-    if not api_key(home, model) and model.provider in PROVIDER_KEYS and not model.base_url:
+    if re.search("[^!-~]", key := api_key(home, model) or ""):
+        raise UsageError(f"The key of the model '{name}' holds a space, a curly quote or the like. Paste it again.")
+    if not key and model.provider in PROVIDER_KEYS and not model.base_url:
         raise UsageError(f"The model '{name}' needs a key. Set {PROVIDER_KEYS[model.provider][0]} in {home.path}/.env.")
     return model
 

@@ -9,6 +9,7 @@ from nightcrew.runs.outcome import Failed, Outcome
 from nightcrew.runs.session import Session
 from nightcrew.schedule.jobs import NOTE
 from nightcrew.text import clip
+from nightcrew.units import format_duration
 
 COMPARED_BYTES = 10_000_000
 GATE_TEXT, SCRIPT_BYTES, ERROR_TEXT = 50_000, 1_000_000, 2000
@@ -32,7 +33,7 @@ async def _pass(session: Session, gate: str, command: str, stdin: str, seen: str
     limit = min(limit, session.spec.timeout * 0.9)  # so that it is the gate that is blamed
     done = await shell.run(backend, command, tag=gate, timeout=limit, stdin=stdin, limit=COMPARED_BYTES)
     if done.exit_code in (None, *CANNOT_START) or (gate == "when_changed" and done.exit_code):
-        raise Failed("gate", f"The gate `{command}` failed: {_account(done, limit)}")
+        raise Failed("gate", f"The gate `{command}` {_account(done, limit)}")
     if done.exit_code:
         raise Outcome("skipped", "gate", f"The gate `{command}` said no, with exit code {done.exit_code}.")
     result = {"gate": gate, "output": clip(str(done.stdout).rstrip(), GATE_TEXT)}
@@ -60,7 +61,7 @@ async def run_script(session: Session) -> str:
     done = await shell.run(backend, str(spec.script), tag="script", timeout=limit, stdin=stdin, limit=SCRIPT_BYTES)
     output = str(done.stdout).rstrip()
     if done.exit_code != 0:
-        raise Failed("script", f"The script failed: {_account(done, limit)}", output)
+        raise Failed("script", f"The script {_account(done, limit)}", output)
     said = clip(str(done.stderr).rstrip(), ERROR_TEXT)
     journal.add("note", text="The script exited 0." + (said and f" On stderr: {said}"), stdout=output)
     if spec.check:  # otherwise the run's end follows at once, and shares its commit
@@ -69,4 +70,7 @@ async def run_script(session: Session) -> str:
 
 
 def _account(done: Completed, limit: float) -> str:
-    return clip(shell.report(done, limit), ERROR_TEXT)
+    """How a command failed, for a person: stderr first, as an alert or a table shows only the start."""
+    end = f"timed out after {format_duration(limit)}" if done.exit_code is None else f"exited {done.exit_code}"
+    said = clip(f"{str(done.stderr).rstrip()}\n{done.stdout}".strip(), ERROR_TEXT)
+    return f"{end}: {said}" if said else f"{end}, and printed nothing."

@@ -23,6 +23,7 @@ ALIASES = {
     "@annually": "0 0 1 1 *",
 }
 FORMS = "'0 9 * * 1-5', '@daily', 'every 90m', 'in 2h', 'at 2027-03-01 14:00' or 'RRULE:FREQ=WEEKLY;BYDAY=MO'"
+_CLOCK = (("h", 24), ("m", 60), ("s", 60))  # the first fields of cron, from the right
 _RULE_STEPS = {"SECONDLY": 1, "MINUTELY": 60, "HOURLY": 3600}
 
 
@@ -73,12 +74,15 @@ def parse_schedule(text: str, zone: ZoneInfo, anchor: float) -> Schedule:
         )
     if len(text.split()) not in (5, 6):
         raise UsageError(f"'{text}' is not a schedule (cron has five fields, or six). Write it like {FORMS}.")
-    return _cron(text, zone)
+    return _cron(text.replace("?", "*"), zone)  # as Quartz and OpenClaw write "any day"
 
 
 def parse_upcoming(text: str, zone: ZoneInfo, now: float) -> Schedule:
     """A schedule that is set now, and will fire."""
     schedule = parse_schedule(text, zone, now)
+    for field, (unit, most) in zip(text.split()[-4::-1], _CLOCK, strict=False):
+        if (step := re.fullmatch(r"\*/(\d+)", field)) and int(step[1]) > most:
+            raise UsageError(f"In cron, '{field}' starts over every {most}{unit}. Write 'every {step[1]}{unit}'.")
     if schedule.next(now) is None:
         raise UsageError(f"The schedule '{text}' would never fire: it is in the past, or no date fits it.")
     return schedule
@@ -106,7 +110,7 @@ def _cron(text: str, zone: ZoneInfo) -> Schedule:
             "hour": "0-23",
             "day-of-month": "1-31 or L, and the month must have that day, or it would never fire",
             "month": "1-12 or JAN-DEC",
-            "day-of-week": "0-7 or SUN-SAT",
+            "day-of-week": "0-7 or SUN-SAT, and a range must rise: 5-7,1 is Friday to Monday",
         }
         raise UsageError(
             f"The schedule '{text}' has a bad {field} field. It takes {ranges.get(field, '0-59')}."

@@ -87,9 +87,26 @@ def _is_stale(home: Home, run: Run) -> bool:
         return False
     if run.wake_at and run.wake_at <= time.time():  # it has its answer, and is about to go on
         return False
-    notes = select(events.c.data).where(events.c.run_id == run.id, events.c.kind == "note")
-    if any(data.get("consumed") for data in home.db.values(notes)):  # it holds input that no later run would get
+    if any(data.get("consumed") for _, data in _events(home, run, "note")):  # input that no later run would get
         return False
     harmless = {name for name, tool in toolbox(home, run.spec).items() if tool.effect == "read"}
-    results = select(events.c.data).join(runs).where(runs.c.root == run.id, events.c.kind == "result")
-    return all(result["name"] in harmless or result.get("invalid") for result in home.db.values(results))
+    reads = {(by, c["key"]) for by, reply in _events(home, run, "model") for c in reply["calls"] if _only_reads(c)}
+    return all(
+        result["name"] in harmless or result.get("invalid") or (by, result["key"]) in reads
+        for by, result in _events(home, run, "result")
+    )
+
+
+def _events(home: Home, root: Run, kind: str) -> list[tuple[str, dict[str, Any]]]:
+    """Those of a run and its subagents, each with its run's id."""
+    query = select(events.c.run_id, events.c.data).join(runs).where(runs.c.root == root.id, events.c.kind == kind)
+    return [(row["run_id"], row["data"]) for row in home.db.rows(query)]
+
+
+def _only_reads(call: dict[str, Any]) -> bool:
+    from nightcrew.policy.shell import acts_of
+
+    match call:
+        case {"name": "shell_exec", "args": {"command": str(line)}}:
+            return not any(act.changes or act.opaque for act in acts_of(line))
+    return False

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from nightcrew.config.environment import MASK
 from nightcrew.config.fields import Count, Seconds, Strict, Zone, parse
 from nightcrew.delivery.routes import check_routes, resolve_routes
 from nightcrew.errors import UsageError
@@ -97,5 +98,12 @@ def _check(spec: JobSpec) -> None:
 
 def check_runnable(home: Home, spec: JobSpec) -> None:
     """Raises UsageError if this home lacks a channel, skill, model or file that the job names."""
+    acted_on = spec.model_dump(include={"when", "when_changed", "timezone"})
+    acted_on |= spec.run.model_dump(exclude={"prompt", "output", "notes"})
+    if option := next((key for key, value in acted_on.items() if MASK in str(home.env.mask(value))), None):
+        raise UsageError(
+            f"The job's `{option}` holds a secret, which is stored masked, so it would not work. In a command, "
+            "write $NAME and list NAME in execution.pass_env. If it is no secret, take it out of .env."
+        )
     check_routes(home, spec.on_failure or "", spec.run)
     lifecycle.admit(home, spec.run)

@@ -1,5 +1,6 @@
 """Our own jobs file: the options of `cron add`, in a fixed order, with nothing that changes when a job runs."""
 
+import re
 from datetime import UTC, date
 from io import StringIO
 from typing import Any
@@ -23,6 +24,15 @@ _ROUTES = ("output", "on_failure")
 
 def export(home: Home, jobs: list[Job]) -> dict[str, Any]:
     return {"version": VERSION, "jobs": [_entry(home, job) for job in jobs]}
+
+
+def with_bare_urls(document: dict[str, Any]) -> list[str]:
+    """The exported jobs that name a webhook with no part of its URL hidden."""
+    return [
+        job["name"]
+        for job in document["jobs"]
+        if any(re.search(r"webhook:http[^,$[]*(,|$)", job.get(key, "")) for key in _ROUTES)
+    ]
 
 
 def as_yaml(document: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, func, or_, select
 from nightcrew.budget.ledger import ledger
 from nightcrew.delivery import outbox
 from nightcrew.home import Home
+from nightcrew.policy import approvals
 from nightcrew.runs import lifecycle, owners, records
 from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.tables import runs
@@ -39,6 +40,7 @@ def report(home: Home, since: float) -> dict[str, Any]:
         "failed": _described(home, recent, runs.c.status == "failed"),
         "problems": _problems(home, recent),
         "undelivered": outbox.deliveries(home, undelivered, limit=LISTED),
+        "approvals": [approvals.describe(home, approval) for approval in approvals.pending(home)],
         "waiting": _described(home, asks),
         "stalled": _described(home, runs.c.status.in_(set(OPEN) - {"queued", "running"}), ~asks),
         **_cost(home, since),

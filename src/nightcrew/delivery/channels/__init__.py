@@ -70,7 +70,7 @@ def settings_of(home: Home, route: Route) -> Settings:
 
 def required(value: str | None, route: Route, key: str) -> str:
     if not value:
-        raise UsageError(f"config.yaml: channels.{route.channel[0]} needs `{key}`.")
+        raise UsageError(f"config.yaml: channels.{route.channel[0]} needs `{key}`. Quote a value that starts with #.")
     return value
 
 

@@ -58,6 +58,8 @@ class TelegramChannel:
         if body.get("ok"):
             result = body.get("result", {})
             return f"{result.get('chat', {}).get('id', self._address['chat_id'])}:{result.get('message_id')}"
+        if response.status_code == 401:
+            raise NightcrewError("HTTP 401: Telegram does not know this token. Check it in config.yaml or .env.")
         details = body.get("parameters", {})
         if moved := details.get("migrate_to_chat_id"):
             raise NightcrewError(f"The group has a new id. Set chat_id to {moved}.")
