@@ -117,6 +117,16 @@ def _in_background(function, *arguments):
     threading.Thread(target=until_closed, daemon=True).start()
 
 
+def hermes_settings(model_url):
+    model = {"provider": "custom", "default": "mock", "base_url": f"{model_url}/v1", "api_key": KEY}
+    return {
+        "model": model | {"context_length": 200000},
+        "model_catalog": {"enabled": False},
+        "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+        "lsp": {"enabled": False},
+    }
+
+
 class Hermes:
     """The real Hermes on a scripted model. `command` starts it; `settings` join its config.yaml."""
 
@@ -124,14 +134,7 @@ class Hermes:
         program = installed(HERMES) / "hermes"
         self.home = Path(folder) / "hermes-home"
         (self.home / ".hermes").mkdir(parents=True, exist_ok=True)
-        model = {"provider": "custom", "default": "mock", "base_url": f"{model_url}/v1", "api_key": KEY}
-        config = {
-            "model": model | {"context_length": 200000},
-            "model_catalog": {"enabled": False},
-            "security": {"tirith_enabled": False, "allow_lazy_installs": False},
-            "lsp": {"enabled": False},
-        }
-        (self.home / ".hermes" / "config.yaml").write_text(json.dumps(config | settings, indent=1))
+        (self.home / ".hermes" / "config.yaml").write_text(json.dumps(hermes_settings(model_url) | settings, indent=1))
         self.enclosure = Enclosure(model_url)
         self.command = self.enclosure.wrap(program, Path(folder) / "hermes-bin" / "hermes", self.home)
 

@@ -1,0 +1,164 @@
+"""nightcrew beside Hermes and nanobot, in one run, and its daemon under load. Linux only."""
+
+import time
+from itertools import pairwise
+from statistics import median
+
+import psutil
+from sqlalchemy import func, select
+
+from benchmarks.agents import Hermes, Nanobot, Nightcrew, enter_a_network_of_loopback_alone
+from benchmarks.harness import QUICK, report, scratch, seconds
+from nightcrew.runs import lifecycle
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import runs
+from tests.support.model import Say, call
+
+ROUNDS, TURNS, SLOTS = (2, 5, 2) if QUICK else (9, 30, 9)
+MANY, LONG_RUN, IDLE_SECONDS, MARATHON = (50, 200, 3, 200) if QUICK else (1000, 1000, 60, 10_000)
+
+
+def beside(what, figures, unit, reach, peers=("Nanobot", "Hermes")):
+    ratio = figures["Nightcrew"] / min(figures[peer] for peer in peers)
+    each = ", ".join(f"{name.lower()} {figure:,.3g} {unit}" for name, figure in figures.items())
+    return what, f"{ratio:.2f} ({each})", f"{reach} of the best peer's", ratio <= reach
+
+
+def turn_times(model, start, tool, turns):
+    """Milliseconds from each request to the next, with one shell command between them."""
+    arrivals = []
+
+    def step(asked):
+        if tool not in asked.tools:  # a peer's request for a title or a summary
+            return "Done."
+        arrivals.append(time.perf_counter())
+        return call(tool, command=f"echo {len(arrivals)}") if len(arrivals) <= turns else "Done."
+
+    model.says(step)
+    seconds(start)
+    assert len(arrivals) > turns
+    return [(later - earlier) * 1000 for earlier, later in pairwise(arrivals)]
+
+
+def lateness(model, agent):
+    """Milliseconds from a job's due time to its request."""
+    first, arrivals = int(time.time()) + 15, []
+    model.says(lambda asked: arrivals.append(time.time()) or "Done.")
+    daemon = agent.serve([first + 2 * n for n in range(SLOTS)])
+    time.sleep(first + 2 * SLOTS - time.time())
+    daemon.terminate()
+    daemon.wait()
+    return median(min(at - due for at in arrivals if at >= due) for due in range(first, first + 2 * SLOTS, 2)) * 1000
+
+
+def side_by_side():
+    with scratch() as (crew, model):
+        agents = Nightcrew(crew), Nanobot(crew.work, model.url), Hermes(crew.work, model.url)
+        named = {type(agent).__name__: agent for agent in agents}
+        starts = {name: lambda agent=agent: agent.one_shot("Say hello.") for name, agent in named.items()}
+        sizes = {}
+        for name, start in starts.items():  # also the warm-up
+            model.requests.clear()
+            seconds(start)
+            sizes[name] = next(asked.size for asked in model.requests if asked.tools) / 1000
+        light = {"--help": lambda: crew.spawn("--help"), "cron list": lambda: crew.spawn("cron", "list")}
+        rounds = [{name: seconds(start) for name, start in (starts | light).items()} for _ in range(ROUNDS)]
+        took = {name: median(each[name] for each in rounds) for name in rounds[0]}
+        yield beside("One-shot", {name: took[name] for name in starts}, "s", 0.75)
+        turns = {name: median(turn_times(model, starts[name], agent.shell, TURNS)) for name, agent in named.items()}
+        yield beside("A tool turn", turns, "ms", 1.0)
+        yield beside("First request", sizes, "kB", 0.2)
+        for name in light:
+            yield beside(
+                f"`{name}`, to a one-shot",
+                {"Nightcrew": took[name], "Nanobot": took["Nanobot"]},
+                "s",
+                0.25,
+                ["Nanobot"],
+            )
+        late = {name: lateness(model, named[name]) for name in ("Nightcrew", "Nanobot")}
+        yield beside("Due time to request", late, "ms", 0.33, ["Nanobot"])
+
+
+def until_done(crew, count, daemon):
+    """When the last of `count` runs succeeded, and the daemon's peak memory in MB until then."""
+    query = select(func.count().label("done"), func.max(runs.c.finished_at).label("at")).where(
+        runs.c.status == "succeeded"
+    )
+    peak, deadline = 0, time.monotonic() + 900
+    while (row := crew.home.db.row(query))["done"] < count:
+        assert time.monotonic() < deadline
+        peak = max(peak, megabytes(daemon))
+        time.sleep(0.5)
+    return row["at"], peak
+
+
+def megabytes(process):
+    return psutil.Process(process.pid).memory_info().rss / 1e6
+
+
+def submit(crew, count):
+    with crew.home.db.write():
+        for n in range(count):
+            lifecycle.submit(crew.home, RunSpec(prompt=f"Task {n}."))
+    return time.time()
+
+
+def jobs_due_at_once():
+    with scratch() as (crew, model):
+        model.says(Say("Done.", delay=1))
+        due = int(time.time()) + 15
+        took = until_done(crew, 50, Nightcrew(crew).serve([due] * 50))[0] - due
+        yield "50 jobs due at once, 1 s model", f"{took:.2f} s", "3 s", took <= 3
+
+
+def runs_in_flight():
+    with scratch() as (crew, model):
+        model.says(Say("Done.", delay=10))
+        crew.configure(daemon={"concurrency": MANY})
+        daemon = crew.daemon()
+        began = submit(crew, MANY)
+        ended, peak = until_done(crew, MANY, daemon)
+        took = ended - began
+        yield (
+            f"{MANY:,} runs in flight, 10 s model",
+            f"{took:.1f} s, {peak:.0f} MB",
+            "20 s, 400 MB",
+            took <= 20 and peak < 400,
+        )
+
+
+def a_long_run():
+    with scratch() as (crew, model):
+        crew.configure_model(context_window=8192)
+        times = turn_times(
+            model, lambda: crew.spawn("run", "Go", "--max-iterations", 2 * LONG_RUN), "shell_exec", LONG_RUN
+        )
+        early, late = median(times[50:150]), median(times[-100:])
+        measured = f"{late / early:.2f} ({late:.1f} ms to {early:.1f} ms)"
+        yield f"Last turns of {LONG_RUN:,} to those around 100", measured, "1.5", late <= 1.5 * early
+
+
+def idling_and_lasting():
+    with scratch() as (crew, model):
+        daemon = Nightcrew(crew).serve([time.time() + 86400])
+        time.sleep(10)
+        before = sum(psutil.Process(daemon.pid).cpu_times()[:2])
+        time.sleep(IDLE_SECONDS)
+        busy = (sum(psutil.Process(daemon.pid).cpu_times()[:2]) - before) / IDLE_SECONDS
+        size = megabytes(daemon)
+        yield "Idle daemon", f"{busy:.2%} of a core, {size:.0f} MB", "0.3%, 150 MB", busy < 0.003 and size < 150
+        sizes, tenth = [], MARATHON // 10
+        for done in range(tenth, MARATHON + 1, tenth):
+            submit(crew, tenth)
+            until_done(crew, done, daemon)
+            model.requests.clear()
+            sizes.append(megabytes(daemon))
+        measured = f"{sizes[1]:.0f} MB after {2 * tenth:,}, {sizes[-1]:.0f} MB at the end"
+        yield f"Memory over {MARATHON:,} runs", measured, "no growth (3%)", sizes[-1] <= 1.03 * sizes[1]
+
+
+if __name__ == "__main__":
+    enter_a_network_of_loopback_alone("benchmarks.speed")
+    parts = side_by_side, jobs_due_at_once, runs_in_flight, a_long_run, idling_and_lasting
+    report(*(row for part in parts for row in part()))
