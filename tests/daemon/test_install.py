@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from nightcrew.daemon import install
 from tests.support.crew import absent
 
 
@@ -22,7 +21,7 @@ def told(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
     monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
-    monkeypatch.setattr(install, "LINGERING", tmp_path / "linger")
+    monkeypatch.setattr("nightcrew.system.LINGERING", tmp_path / "linger")
     monkeypatch.setattr("sys.platform", "linux")
     return record
 

@@ -1,9 +1,10 @@
 """An Agent that has a run done by a process which speaks the Agent Client Protocol."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
 
 from nightcrew.acp.child import Child, last_words, started
-from nightcrew.acp.permissions import answer_request
+from nightcrew.acp.permissions import allows, once
 from nightcrew.acp.record import CARRY_ON, Record, facts
 from nightcrew.policy import approvals
 from nightcrew.runs.journal import Usage
@@ -45,6 +46,8 @@ class AcpAgent:
     preface: str = ""  # goes before a new session's first message
     # Hermes passes a fault of its model off as its answer. Only the missing token count gives that away.
     always_counts_tokens: bool = False
+    # Says whether a call may run. Whoever sets it also audits the agent's calls, and counts its tokens.
+    overseer: Callable[[dict[str, Any]], Awaitable[bool]] | None = None
 
     async def __call__(self, session: Session) -> str:
         async with AsyncExitStack() as stack:
@@ -65,7 +68,8 @@ class AcpAgent:
 
 class _Turn:
     def __init__(self, agent: AcpAgent, session: Session, child: Child) -> None:
-        self._agent, self._session, self._child, self._record = agent, session, child, Record(session)
+        self._agent, self._session, self._child = agent, session, child
+        self._record = Record(session, audited=not agent.overseer)
         self._connection = Connection(self._handle, child.stdin, child.stdout)
         self._where = {"cwd": agent.workdir, "mcpServers": list(agent.mcp_servers)}
         self._id: str | None = facts(session.journal.events).get("session_id")
@@ -77,7 +81,8 @@ class _Turn:
 
     async def take(self) -> str:
         agent, record, send = self._agent, self._record, self._connection.send_request
-        approvals.withdraw(self._session.home, self._session.run.id)  # those of a process that has gone
+        if not agent.overseer:
+            approvals.withdraw(self._session.home, self._session.run.id)  # those of a process that has gone
         message = await self._open(record.message())
         if agent.model:
             await send("session/set_model", {"sessionId": self._id, "modelId": agent.model})
@@ -112,7 +117,9 @@ class _Turn:
         name, counted = self._agent.name, response.get("usage") or {}
         tokens = ("inputTokens", "outputTokens", "cachedReadTokens", "cachedWriteTokens")
         self._session.journal.add("note", text=f"{name} has ended its turn.", facts={"over": True})
-        answer = self._record.close(Usage(*(counted.get(kind) or 0 for kind in tokens)))
+        answer = self._record.close(
+            Usage(cost=0) if self._agent.overseer else Usage(*(counted.get(kind) or 0 for kind in tokens))
+        )
         match response.get("stopReason"):
             case "max_turn_requests":
                 raise self._record.too_many_steps()
@@ -136,9 +143,8 @@ class _Turn:
                 self._update(params["update"])
             else:
                 call = self._calls.get(params["toolCall"]["toolCallId"], {}) | _present(params["toolCall"])
-                return await answer_request(
-                    self._session, self._record.key_of(call["toolCallId"]), call, params["options"]
-                )
+                ask = self._agent.overseer or partial(allows, self._session, self._record.key_of(call["toolCallId"]))
+                return once(await ask(call), params["options"])
         except Exception as error:
             if not self._stop.done():
                 self._stop.set_result(error)

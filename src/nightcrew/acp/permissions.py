@@ -14,22 +14,24 @@ from nightcrew.runs.session import Session
 POLL = 0.2
 
 
-async def answer_request(
-    session: Session, key: str, call: dict[str, Any], options: list[dict[str, Any]]
-) -> dict[str, Any]:
-    """Only ever for this once: what holds for longer is for our policy to remember, not the agent."""
+async def allows(session: Session, key: str, call: dict[str, Any]) -> bool:
     try:
-        for name, args in _in_our_terms(call):
+        for name, args in in_our_terms(call):
             await _check(session, key, name, args)
-        wanted = "allow_once"
     except gate.DeniedError as error:
         session.journal.note(f"{call.get('title')}: {error}")
-        wanted = "reject_once"
+        return False
+    return True
+
+
+def once(allowed: bool, options: list[dict[str, Any]]) -> dict[str, Any]:
+    """Only ever for this once: what holds for longer is for our policy to remember, not the agent."""
+    wanted = "allow_once" if allowed else "reject_once"
     chosen = next((option["optionId"] for option in options if option["kind"] == wanted), None)
     return {"outcome": {"outcome": "selected", "optionId": chosen} if chosen else {"outcome": "cancelled"}}
 
 
-def _in_our_terms(call: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
+def in_our_terms(call: dict[str, Any]) -> list[tuple[str, dict[str, Any]]]:
     """So that a persona's rules hold for any agent. What cannot be read as a known tool matches none of them."""
     kind, raw = call.get("kind", "other"), call.get("rawInput")
     args = raw if isinstance(raw, dict) else {}

@@ -20,8 +20,8 @@ def facts(events: Iterable[Event]) -> dict[str, Any]:
 
 
 class Record:
-    def __init__(self, session: Session) -> None:
-        self._session, self._journal = session, session.journal
+    def __init__(self, session: Session, *, audited: bool = True) -> None:
+        self._session, self._journal, self._audited = session, session.journal, audited
         self._said: list[str] = []
         self.open_calls: dict[str, dict[str, Any]] = {}  # by the agent's own id
         self.steps = 0
@@ -70,7 +70,8 @@ class Record:
             text = clip(self._session.home.env.mask(text), RESULT_LIMIT) or "(no output)"
             with self._journal.transaction():
                 self._journal.add("result", key=key, name=name, text=text, error=error)
-                gate.record(self._session, key, name, args, "failed" if error else "executed", text)
+                if self._audited:
+                    gate.record(self._session, key, name, args, "failed" if error else "executed", text)
 
     def key_of(self, call_id: str) -> str:
         """The key of the call that a request is about. Hermes asks under a new id, about its latest call."""

@@ -75,6 +75,13 @@ class Ticket:
     shortened_by: Cap | None = None
     reservation: str | None = None
 
+    def cut_off(self) -> BudgetError | None:
+        """What to raise for a reply that reached its output limit, if a cap had lowered that."""
+        if not (cap := self.shortened_by):
+            return None
+        cause = f"The reply was cut off at the {self.quote.output_tokens:,} tokens that {cap} left room for."
+        return BudgetError(f"{cause} {cap.mend}", cap)
+
 
 async def reserve(home: Home, payer: Payer, quote: Quote) -> Ticket:
     """Waits while only other calls' reservations are in the way. Raises BudgetError."""

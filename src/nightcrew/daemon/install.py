@@ -1,11 +1,8 @@
 """Having the system keep the daemon running: a systemd user unit, or a launchd agent on macOS."""
 
-import getpass
-import hashlib
 import os
 import plistlib
 import shlex
-import subprocess
 import sys
 from dataclasses import dataclass, field
 from io import StringIO
@@ -13,40 +10,10 @@ from pathlib import Path
 
 from nightcrew.config.environment import PROVIDER_KEYS
 from nightcrew.config.fields import VARIABLE
-from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.runs import owners
-from nightcrew.text import one_line, read_text, replace_file
-
-STOP_SECONDS = 120
-LINGERING = Path("/var/lib/systemd/linger")
-_UNIT = """\
-[Unit]
-Description=nightcrew
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart={command}
-Environment={environment}
-Restart=on-failure
-RestartSec=10
-# Only the daemon gets SIGTERM, so that the commands in flight can finish.
-KillMode=mixed
-TimeoutStopSec={stop}
-
-[Install]
-WantedBy=default.target
-"""
-
-
-@dataclass(frozen=True)
-class Service:
-    path: Path
-    text: str
-    enable: list[list[str]]  # from the next login on
-    start: list[list[str]]
-    disable: list[list[str]]
-    logout_warning: str | None
+from nightcrew.system import STOP_SECONDS, Service, inherited, name_for, run, systemd
+from nightcrew.text import read_text, replace_file
 
 
 @dataclass
@@ -65,8 +32,8 @@ def install(home: Home, *, start: bool = True) -> Change:
         change.warnings.append(f"It is not enabled yet. To start it: {_typed(service.enable + service.start)}")
     elif owners.daemon_runs(home):
         again = "A daemon runs already. To hand over now, run `nightcrew daemon stop` and install again."
-        change.warnings.append(_run(service.enable) or again)
-    elif fault := _run(service.enable + service.start):
+        change.warnings.append(run(service.enable) or again)
+    elif fault := run(service.enable + service.start):
         change.warnings.append(f"{fault} Until that works, use `nightcrew daemon start`.")
     else:
         change.done = True
@@ -81,45 +48,18 @@ def uninstall(home: Home) -> Change:
     service = _service(home)
     if not service.path.exists():
         return Change(str(service.path), done=False)
-    fault = _run(service.disable)
+    fault = run(service.disable)
     service.path.unlink()
     return Change(str(service.path), done=True, warnings=[fault] if fault else [])
 
 
 def _service(home: Home) -> Service:
     """Each home has a service of its own."""
-    usual = home.path.resolve() == (Path.home() / ".nightcrew").resolve()
-    name = "nightcrew" if usual else f"nightcrew-{hashlib.sha256(bytes(home.path.resolve())).hexdigest()[:8]}"
     command = [sys.executable, "-m", "nightcrew", "--home", str(home.path), "daemon", "run", "--quiet"]
-    # A service manager's own PATH lacks ~/bin, Homebrew and every version manager.
-    environment = {key: os.environ[key] for key in ("PATH", "PYTHONPATH", "LANG", "TZ") if key in os.environ}
-    if not all(text.isprintable() for text in (*command, *environment.values())):
-        raise UsageError("PATH or the home's path holds a control character, which a service file cannot. Remove it.")
+    name, environment = name_for(home.path), inherited(command)
     if sys.platform == "darwin":
         return _launchd(name, command, environment, home.path / "logs" / "stderr.log")
-    return _systemd(f"{name}.service", command, environment)
-
-
-def _systemd(name: str, command: list[str], environment: dict[str, str]) -> Service:
-    def quoted(word: str) -> str:
-        return '"' + word.replace("\\", "\\\\").replace('"', '\\"').replace("%", "%%") + '"'
-
-    text = _UNIT.format(
-        command=" ".join(map(quoted, [command[0], *(word.replace("$", "$$") for word in command[1:])])),
-        environment=" ".join(quoted(f"{key}={value}") for key, value in environment.items()),
-        stop=STOP_SECONDS,
-    )
-    folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "systemd" / "user"
-    control, user = ["systemctl", "--user"], getpass.getuser()
-    warning = f"The service stops when you log out. To keep it running: loginctl enable-linger {user}"
-    return Service(
-        folder / name,
-        text,
-        enable=[[*control, "daemon-reload"], [*control, "enable", name]],
-        start=[[*control, "restart", name]],
-        disable=[[*control, "disable", "--now", name]],
-        logout_warning=None if (LINGERING / user).exists() else warning,
-    )
+    return systemd(f"{name}.service", command, environment)
 
 
 def _launchd(name: str, command: list[str], environment: dict[str, str], errors: Path) -> Service:
@@ -144,20 +84,6 @@ def _launchd(name: str, command: list[str], environment: dict[str, str], errors:
         disable=[["launchctl", "bootout", f"{domain}/{label}"]],
         logout_warning="The service stops when you log out, and starts again when you log in.",
     )
-
-
-def _run(commands: list[list[str]]) -> str | None:
-    """What went wrong, if anything did."""
-    for command in commands:
-        try:
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, errors="replace", timeout=STOP_SECONDS + 30
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return f"`{shlex.join(command)}` failed: {error}."
-        if done.returncode:
-            return f"`{shlex.join(command)}` failed: {one_line(done.stderr, 200).rstrip('.')}."
-    return None
 
 
 def _typed(commands: list[list[str]]) -> str:

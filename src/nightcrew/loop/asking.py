@@ -86,9 +86,8 @@ async def _request(session: Session, name: str, client: Client, request: Request
     if flaw := _flaw(reply, request, size):
         unusable = "A reply was paid for, but could not be used."
         journal.note(unusable, model=name, usage=reply.usage, partial=reply.text)
-        if reply.finish == "length" and (cap := ticket.shortened_by):
-            cause = f"The reply was cut off at the {ticket.quote.output_tokens:,} tokens that {cap} left room for."
-            raise BudgetError(f"{cause} {cap.mend}", cap)
+        if reply.finish == "length" and (refusal := ticket.cut_off()):
+            raise refusal
         raise flaw
     step = len(journal.events) + 1
     calls = [{"key": f"{step}.{index}", **vars(call)} for index, call in enumerate(reply.calls)]

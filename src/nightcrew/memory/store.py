@@ -1,6 +1,7 @@
 """Memory lives in the database, a whole text a version. MEMORY.md is its editable copy, read in before each write."""
 
 import re
+import shutil
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -90,15 +91,15 @@ class Memory:
 
         self.edit(change, author)
 
-    def set_section(self, title: str, text: str, author: str) -> None:
-        """Keep `text` under a heading of its own. A closing mark protects what a person adds below it."""
+    def set_section(self, title: str, text: str | None, author: str) -> None:
+        """Keep `text` under its own heading, or remove that. A closing mark protects what a person adds below it."""
         heading, end = f"## {title}\n", f"<!-- end of {title} -->\n"
-        section = f"{heading}{text.replace(end.strip(), '').strip()}\n{end}"
+        section = "" if text is None else f"{heading}{text.replace(end.strip(), '').strip()}\n{end}"
         pattern = re.compile(f"(?ms)^{re.escape(heading)}.*?^{re.escape(end)}")
 
         def change(old: str) -> str:
             new, found = pattern.subn(lambda _: section, old, count=1)
-            return new if found else f"{old.rstrip()}\n\n{section}".lstrip("\n")
+            return new if found or not section else f"{old.rstrip()}\n\n{section}".lstrip("\n")
 
         self.edit(change, author)
 
@@ -106,6 +107,12 @@ class Memory:
         if (text := self._text_of(version)) is None:
             raise NotFoundError(f"Memory '{self.namespace}' has no version {version}. See `nightcrew memory history`.")
         self.edit(lambda _: text, f"restore of version {version}")
+
+    def forget(self) -> None:
+        """Remove it, with its history."""
+        with self._home.db.write():
+            self._home.db.execute(versions.delete().where(versions.c.namespace == self.namespace))
+            shutil.rmtree(self.path.parent, ignore_errors=True)
 
     def _sync(self) -> str:
         """Take in a person's edit, and bring the file up to date."""

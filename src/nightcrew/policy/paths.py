@@ -12,7 +12,13 @@ from nightcrew.backends.base import backend_of
 from nightcrew.policy.acts import HOLE, Act, Command, FileUse, tokens
 from nightcrew.runs.session import Session
 
-_PROTECTED = ("config.yaml", ".env", "personas", *(f"nightcrew.db{end}" for end in ("", "-wal", "-shm", "-journal")))
+_PROTECTED = (
+    "config.yaml",
+    ".env",
+    "personas",
+    "agents",
+    *(f"nightcrew.db{end}" for end in ("", "-wal", "-shm", "-journal")),
+)
 _RESOLVE = """real() {
   readlink -f -- "$1" && return
   [ ! -L "$1" ] && [ "$1" != . ] && [ "$1" != / ] && above=$(real "$(dirname -- "$1")") &&
