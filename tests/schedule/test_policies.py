@@ -107,11 +107,12 @@ def test_a_newer_slot_replaces_a_parked_run_only_if_that_changed_nothing(night, 
     assert night.outcomes() == outcomes
 
 
-def test_an_approval_that_nobody_answers_brings_one_notice_and_no_burst(night, crew, model, chats):
+@pytest.mark.parametrize(("notify", "output"), [("notify:telegram", "log"), (None, "notify:telegram")])
+def test_an_approval_that_nobody_answers_brings_one_notice_and_no_burst(night, crew, model, chats, notify, output):
     (crew.path / "personas" / "default.toml").unlink()
-    crew.configure(approvals={"notify": "notify:telegram"})
+    crew.configure(approvals={"notify": notify})
     model.follows(call("shell_exec", command="git push"), "Done.")
-    added = crew("cron", "add", "--name", "j", "--schedule", "*/15 * * * *", "--prompt", "Go")
+    added = crew("cron", "add", "--name", "j", "--schedule", "*/15 * * * *", "--prompt", "Go", "--output", output)
     assert "approval of: shell_exec" in added.err
     night.passes(900, times=3)
     assert (night.outcomes(), len(chats.telegram)) == (["cancelled", "cancelled", "waiting"], 1)

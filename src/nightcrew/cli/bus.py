@@ -68,8 +68,8 @@ def watch(
 ) -> None:
     """Have an agent handle a mailbox on a timer. An empty mailbox calls no model. Run it again to change the job."""
     from nightcrew.bus import watch as watching
-    from nightcrew.cli.cron import _announce
+    from nightcrew.cli.cron import announce
 
     home = open_home()
-    _announce(home, "Set up", watching.watch(home, name, every, str(Path.cwd()), **options), json)
+    announce(home, "Set up", watching.watch(home, name, every, str(Path.cwd()), **options), json)
     tell(f"Its rules are yours to edit: {watching.skill_path(home)}")

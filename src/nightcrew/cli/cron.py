@@ -76,7 +76,7 @@ def add(
     """Schedule a prompt or a script."""
     home = open_home()
     job = (jobs.draft if dry_run else jobs.add)(home, cwd=str(Path.cwd()), paused=paused, **_with_prompt(options))
-    _announce(home, "Would add" if dry_run else "Added", job, json, saved=not dry_run, secret=not dry_run)
+    announce(home, "Would add" if dry_run else "Added", job, json, saved=not dry_run, secret=not dry_run)
     _warn_of_what_would_fail(home, job)
     _say_what_it_must_ask(home, job)
 
@@ -89,7 +89,7 @@ def edit(job: Name, json: Json = False, **options: Any) -> None:
         raise UsageError("Nothing to change. Give an option, such as --schedule or --prompt.")
     home = open_home()
     changed = jobs.edit(home, job, cwd=str(Path.cwd()), **_with_prompt(options))
-    _announce(home, "Changed", changed, json, secret="webhook" in options)
+    announce(home, "Changed", changed, json, secret="webhook" in options)
     _warn_of_what_would_fail(home, changed)
 
 
@@ -118,7 +118,7 @@ def _with_prompt(options: dict[str, Any]) -> dict[str, Any]:
     return options | ({"prompt": text_or_stdin(options["prompt"])} if "prompt" in options else {})
 
 
-def _announce(home: Home, verb: str, job: Job, json: bool, *, saved: bool = True, secret: bool = False) -> None:
+def announce(home: Home, verb: str, job: Job, json: bool, *, saved: bool = True, secret: bool = False) -> None:
     hook = _webhook(home, job, secret=secret)
     if json:
         print_json(jobs.describe(home, [job])[0] | hook)
@@ -220,7 +220,7 @@ def pause(name: Name, json: Json = False) -> None:
 def resume(name: Name, json: Json = False) -> None:
     """Let a paused job fire again, from its next due time."""
     home = open_home()
-    _announce(home, "Resumed", jobs.resume(home, name), json)
+    announce(home, "Resumed", jobs.resume(home, name), json)
 
 
 @app.command()

@@ -45,7 +45,10 @@ def tell(home: Home, approval: Approval) -> None:
 def _routes(home: Home, approval: Approval) -> list[Route]:
     """Someone who is talking to the run from a chat is asked there, and not a second time on the same channel."""
     routes = resolve_routes(home.config.approvals.notify or "", RunSpec(cwd=str(home.path)))
-    if target := records.get(home, approval.root).spec.notes.get(REPLY_TO):
+    run = records.get(home, approval.root)
+    if run.job and not routes:  # like its failures: else a job just falls silent
+        routes = [route for route in resolve_routes(run.spec.output, run.spec) if route.kind == "notify"]
+    if target := run.spec.notes.get(REPLY_TO):
         chat = Route.of(target)
         return [chat, *(route for route in routes if route.address != chat.channel[0])]
     return routes

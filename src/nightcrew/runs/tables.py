@@ -61,6 +61,8 @@ runs = Table(
     Column("cost", Money, default=0),  # null once any call's price is unknown
     Index("runs_by_job", "job", "created_at"),
     Index("runs_by_status", "status", "created_at"),
+    # Each slot asks what its job has open. This keeps that from reading the job's past, or other jobs' runs.
+    partial_index("runs_open_by_job", "job", "finished_at", where="finished_at IS NULL"),
     partial_index("runs_to_wake", "wake_at", where="wake_at IS NOT NULL"),
     partial_index("runs_by_owner", "owner", where="owner IS NOT NULL"),
     partial_index("runs_by_parent", "parent", where="parent IS NOT NULL"),

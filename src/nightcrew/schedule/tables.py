@@ -1,6 +1,6 @@
 from sqlalchemy import JSON, Column, Integer, String, Table, Text
 
-from nightcrew.runs.tables import partial_index, runs
+from nightcrew.runs.tables import partial_index
 from nightcrew.store.schema import Time, metadata
 
 jobs = Table(
@@ -28,6 +28,3 @@ jobs = Table(
     partial_index("jobs_by_creator", "creator", where="creator IS NOT NULL"),
     partial_index("jobs_by_conversation", "conversation", where="conversation IS NOT NULL"),
 )
-
-# Each slot asks what its job has open. This keeps that from reading the job's past, or other jobs' runs.
-runs.append_constraint(partial_index("runs_open_by_job", "job", "finished_at", where="finished_at IS NULL"))
