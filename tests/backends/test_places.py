@@ -4,8 +4,10 @@ import asyncio
 import json
 import os
 import socket
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from nightcrew.backends import shell, upkeep
@@ -13,7 +15,7 @@ from nightcrew.backends.base import Tenant, backend_class
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
-from tests.support.crew import eventually
+from tests.support.crew import eventually, is_running
 from tests.support.docker import IMAGE
 from tests.support.model import KEY, call
 
@@ -122,6 +124,21 @@ def test_a_sweep_takes_the_sandboxes_of_runs_that_are_gone_and_no_others(kind, u
     asyncio.run(upkeep.sweep(crew.home))
     eventually(lambda: not place.held())
     assert not list(crew.path.glob("places/*"))
+
+
+def test_apptainers_helpers_end_with_the_run(use, crew, model):
+    place, helpers = use("singularity"), []
+
+    def look(_):
+        sessions = {os.getsid(process.pid) for process in place.held()}
+        for pid in psutil.pids():
+            with suppress(OSError):
+                helpers.extend([pid] if os.getsid(pid) in sessions else [])
+        return "Done."
+
+    model.says(call("shell_exec", command="true"), look)
+    crew("run", "Work.")
+    eventually(lambda: helpers and not any(map(is_running, helpers)))
 
 
 def test_the_sandbox_keeps_commands_in(use, crew, results, tmp_path, monkeypatch):

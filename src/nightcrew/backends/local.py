@@ -72,8 +72,17 @@ class LocalBackend:
 
 
 def kill_marked(marks: dict[str, str]) -> None:
-    """Children inherit the marks, so this finds those that left their group, and needs no record that a crash loses."""
+    """Children inherit the marks, so this finds those that left their group, and needs no record that a crash loses.
+
+    Each command has a session of its own, which also holds those that dropped the marks, as Apptainer's helpers do.
+    """
+    sessions = set()
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
-            if marks.items() <= psutil.Process(pid).environ().items() and os.getpgid(pid) != os.getpgrp():
+            if marks.items() <= psutil.Process(pid).environ().items():
+                sessions.add(os.getsid(pid))
+    sessions -= {0, os.getsid(0)}
+    for pid in psutil.pids() if sessions else ():
+        with suppress(OSError):
+            if os.getsid(pid) in sessions:
                 os.killpg(os.getpgid(pid), signal.SIGKILL)
