@@ -1,0 +1,57 @@
+"""The application, and uvicorn around it."""
+
+import asyncio
+import socket
+from concurrent.futures import Future
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI
+
+from nightcrew.home import Home
+from nightcrew.web import faults
+from nightcrew.web.api import approvals, board, hal0, hooks, jobs, runs, system
+from nightcrew.web.guard import Guard
+
+LAST_REQUESTS_SECONDS = 1
+
+
+def create_app(home: Home) -> FastAPI:
+    app = FastAPI(
+        title="nightcrew",
+        version=version("nightcrew"),
+        docs_url=None,  # both viewers load their scripts from a CDN
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.home, app.state.hook_calls = home, hooks.Calls()
+    for part in (system, runs, jobs, board, approvals, hal0, hooks):
+        app.include_router(part.router, responses=faults.DOCUMENTED)
+    faults.explain_in(app)
+    app.add_middleware(Guard, home=home)
+    return app
+
+
+def serve(home: Home, listener: socket.socket, stop: Future[None]) -> None:
+    """Until `stop` has a result. Off the main thread, uvicorn leaves signals alone."""
+
+    class Server(uvicorn.Server):
+        async def main_loop(self) -> None:
+            await asyncio.wrap_future(stop)  # uvicorn's own wakes ten times a second
+
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            for connection in list(self.server_state.connections):
+                # A stream of events never ends by itself.
+                asyncio.get_running_loop().call_later(LAST_REQUESTS_SECONDS, connection.transport.abort)
+            await super().shutdown(sockets)
+
+    config = uvicorn.Config(
+        create_app(home),
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        timeout_graceful_shutdown=5 * LAST_REQUESTS_SECONDS,
+    )
+    asyncio.run(Server(config).serve([listener]))

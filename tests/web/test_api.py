@@ -1,0 +1,145 @@
+import json
+
+import pytest
+
+from tests.support.crew import eventually
+from tests.support.model import Say, call
+
+BUDGET = "/api/agents/nightcrew/personas/default/budget"
+APPROVALS = "/api/agent/approvals"
+
+
+def events_of(response):
+    return (json.loads(line.removeprefix("data:")) for line in response.iter_lines() if line.startswith("data:"))
+
+
+def once(api, run, status):
+    return eventually(lambda: (found := api.get(f"/api/runs/{run['id']}").json())["status"] == status and found)
+
+
+def refusal(response):
+    return response.status_code, response.json()["error"]["code"]
+
+
+@pytest.mark.both_databases
+def test_a_run_is_started_followed_and_continued(crew, api, model):
+    model.says(call("shell_exec", command="pwd"), "Here.", "Again.")
+    run = api.post("/api/runs", json={"prompt": "Where?", "timeout": "5m"}).json()
+    with api.stream("GET", f"/api/runs/{run['id']}/events") as stream:
+        events = list(events_of(stream))
+    assert events[-1]["data"]["output"] == "Here."
+    assert str(crew.path / "workspace") in model.last.results[0]
+    assert api.get(f"/api/runs/{run['id'][:8]}").json() == crew.json("runs", "show", run["id"])
+    rest = api.get(f"/api/runs/{run['id']}/events", headers={"Last-Event-ID": str(len(events) - 1)})
+    assert list(events_of(rest)) == events[-1:]
+
+    api.post(f"/api/runs/{run['id']}/reply", json={"text": "Once more."})
+    assert once(api, run, "succeeded")["output"] == "Again."
+    assert refusal(api.post(f"/api/runs/{run['id']}/cancel")) == (409, "conflict")
+
+
+def test_a_running_run_is_cancelled(api, model):
+    model.says(Say("Late.", delay=600))
+    run = once(api, api.post("/api/runs", json={"prompt": "Wait."}).json(), "running")
+    assert api.post(f"/api/runs/{run['id']}/cancel").is_success
+    once(api, run, "cancelled")
+
+
+def test_runs_are_listed_in_pages_and_a_key_starts_one_once(still_api):
+    ids = [
+        still_api.post("/api/runs", json={"prompt": "Go."}, headers={"Idempotency-Key": key}).json()["id"]
+        for key in "abca"
+    ]
+    assert ids[3] == ids[0]
+    assert [run["id"] for run in still_api.get("/api/runs?limit=2").json()] == [ids[2], ids[1]]
+    assert [run["id"] for run in still_api.get(f"/api/runs?before={ids[1]}").json()] == [ids[0]]
+
+
+@pytest.mark.parametrize("route", ["/api/runs", "/api/jobs", "/api/board/tasks"])
+def test_only_documented_options_are_taken(still_api, route):
+    for key, value in {"notes": {}, "creator": "x", "machine": "x", "cwd": "/", "by_person": True, "run": {}}.items():
+        assert still_api.post(route, json={key: value}).json()["error"]["message"].startswith(f"{key}: Unknown key")
+
+
+def test_a_bad_body_is_told_its_cause(still_api):
+    for body, words in [
+        ({"prompt": "x", "timout": 1}, "Did you mean 'timeout'?"),
+        ({"prompt": "x", "timeout": "soon"}, "'soon' is not a duration"),
+        ({"prompt": "x", "persona": "nobody"}, "Unknown persona"),
+        ({"prompt": "x", "workdir": "a\0"}, "NUL"),
+        ([], "must be a JSON object"),
+    ]:
+        response = still_api.post("/api/runs", json=body)
+        assert response.is_client_error
+        assert words in response.json()["error"]["message"]
+    assert still_api.get("/api/runs").json() == []
+
+
+def test_a_job_from_start_to_removal(crew, api):
+    added = api.post("/api/jobs", json={"name": "my news", "schedule": "@daily", "prompt": "News?", "retries": 2})
+    assert added.status_code == 201
+    assert api.get("/api/jobs").json() == crew.json("cron", "list") == [added.json()]
+    assert api.post("/api/jobs", json={"name": "my news", "schedule": "@daily", "prompt": "x"}).status_code == 409
+    edited = api.patch("/api/jobs/my news", json={"schedule": "@hourly", "retries": None}).json()
+    assert (edited["schedule"], edited["retries"], edited["prompt"]) == ("@hourly", 0, "News?")
+    assert api.post("/api/jobs/my news/pause").json()["status"] == "paused"
+    assert api.post("/api/jobs/my news/resume").json()["status"] == "active"
+    assert once(api, api.post("/api/jobs/my news/run").json(), "succeeded")["job"] == "my news"
+    assert api.delete("/api/jobs/my news").is_success
+    assert refusal(api.get("/api/jobs/my news")) == (404, "not_found")
+
+
+def test_a_card_that_is_moved_to_ready_comes_to_review(api):
+    card = api.post("/api/board/tasks", json={"title": "Tidy up"}).json()
+    api.patch(f"/api/board/tasks/{card['id']}", json={"lane": "ready"})
+    [reviewed] = eventually(lambda: api.get("/api/board/board").json()["lanes"]["review"])
+    assert reviewed["result"] == "Done."
+
+
+def test_budgets_and_personas_keep_hal0s_shapes(still_api):
+    api = still_api
+    api.put(BUDGET, json={"monthly_usd": 50})
+    assert api.put(BUDGET, json={"daily_usd": 5}).json() == api.get(BUDGET).json()
+    assert api.get(BUDGET).json() == {
+        "budget": {"daily_usd": 5.0, "hard_cap": True},
+        "spend": {"today_usd": 0, "mtd_usd": 0, "lifetime_usd": 0},
+        "remaining": {"daily_usd": 5.0},
+    }
+    assert refusal(api.put(BUDGET, json={"daily_usd": True})) == (400, "budget.invalid")
+    assert refusal(api.put(BUDGET, content="{")) == refusal(api.put(BUDGET, json=[])) == (400, "budget.invalid_body")
+    assert refusal(api.get(BUDGET.replace("nightcrew", "other"))) == (404, "agent.unknown")
+    assert refusal(api.get(BUDGET.replace("default", "other"))) == (404, "persona.not_found")
+    assert api.post("/api/agents/nightcrew/personas/read-only/activate").json()["previous"] == "default"
+    assert api.get("/api/agents/nightcrew/personas").json()["active"] == "read-only"
+    assert api.post("/api/agents/nightcrew/restart").json().keys() == {"agent_id", "unit", "status", "detail"}
+
+
+def test_approvals_and_activity_keep_hal0s_shapes(crew, asking, api, model):
+    model.says(call("shell_exec", command="touch one"), call("shell_exec", command="touch two"), "Done.")
+    run = api.post("/api/runs", json={"prompt": "Touch.", "workdir": str(crew.work)}).json()
+    [first] = eventually(lambda: api.get(APPROVALS).json()["approvals"])
+    assert (first["args"], first["hit_count"], type(first["enqueued_at"])) == ({"command": "touch one"}, 1, float)
+    with api.stream("GET", f"{APPROVALS}/events") as stream:
+        events = events_of(stream)
+        assert next(events) == {"kind": "snapshot", "entry": first}
+        assert api.post(f"{APPROVALS}/{first['id']}/approve").json()["approval"]["state"] == "approved"
+        changes = [next(events) for _ in range(3)]
+        assert [change["kind"] for change in changes] == ["approved", "executed", "enqueued"]
+        api.post(f"{APPROVALS}/{changes[-1]['entry']['id']}/deny", json={"reason": "Enough."})
+        assert next(events)["kind"] == "denied"
+    once(api, run, "succeeded")
+    assert [path.name for path in crew.work.iterdir()] == ["one"]
+    assert refusal(api.post(f"{APPROVALS}/{first['id']}/deny")) == (409, "approvals.already_resolved")
+    assert refusal(api.post(f"{APPROVALS}/nothing/approve")) == (404, "approvals.not_found")
+    activity = api.get("/api/agents/nightcrew/activity?limit=2").json()
+    assert activity["count"] == 2
+    assert activity["events"][0].keys() >= {"id", "timestamp", "tool", "args", "gated", "outcome", "client_id"}
+
+
+def test_metrics_parse_and_count(still_api):
+    from prometheus_client.parser import text_string_to_metric_families
+
+    still_api.post("/api/runs", json={"prompt": "Go."})
+    families = {family.name: family for family in text_string_to_metric_families(still_api.get("/metrics").text)}
+    counts = {sample.labels["status"]: sample.value for sample in families["nightcrew_runs"].samples}
+    assert (counts["queued"], counts["failed"]) == (1, 0)
