@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 
 from nightcrew.config.fields import InvalidError
 from nightcrew.errors import ConflictError, NightcrewError, NotFoundError, UsageError
+from nightcrew.web.render import html
 
 _STATUSES = {NotFoundError: 404, ConflictError: 409, UsageError: 400, NightcrewError: 503}
 _CODES = {400: "invalid", 413: "too_large"}
@@ -69,6 +70,9 @@ def explain(request: Request, error: Exception) -> Response:
     problem = request.app.state.home.env.mask(
         {"code": refusal.code, "message": refusal.detail, "details": refusal.details}
     )
+    if "text/html" in request.headers.get("accept", ""):
+        template = "signin" if refusal.status_code == 401 else "error"
+        return html(request, template, refusal.status_code, problem=problem, then=request.scope["path"])
     return JSONResponse({"error": problem}, refusal.status_code, refusal.headers)
 
 

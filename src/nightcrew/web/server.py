@@ -7,11 +7,13 @@ from importlib.metadata import version
 
 import uvicorn
 from fastapi import FastAPI
+from fastapi.staticfiles import StaticFiles
 
 from nightcrew.home import Home
 from nightcrew.web import faults
 from nightcrew.web.api import approvals, board, hal0, hooks, jobs, runs, system
 from nightcrew.web.guard import Guard
+from nightcrew.web.pages import control, overview, signin, work
 
 LAST_REQUESTS_SECONDS = 1
 
@@ -28,6 +30,9 @@ def create_app(home: Home) -> FastAPI:
     app.state.home, app.state.hook_calls = home, hooks.Calls()
     for part in (system, runs, jobs, board, approvals, hal0, hooks):
         app.include_router(part.router, responses=faults.DOCUMENTED)
+    for pages in (signin, overview, work, control):
+        app.include_router(pages.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(packages=[("nightcrew.web", "static")]))
     faults.explain_in(app)
     app.add_middleware(Guard, home=home)
     return app

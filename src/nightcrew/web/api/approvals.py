@@ -9,7 +9,7 @@ from fastapi.sse import EventSourceResponse
 
 from nightcrew.errors import ConflictError, NotFoundError
 from nightcrew.home import Home
-from nightcrew.policy import approvals
+from nightcrew.policy import approvals, grants
 from nightcrew.policy.approvals import Approval
 from nightcrew.web.api.common import Here, Json, Options, routes
 from nightcrew.web.faults import coded
@@ -74,6 +74,12 @@ def deny(home: Here, id: str, options: Denying = None) -> Json:
 def answer(home: Here, id: str, options: Answering) -> Json:
     """For an entry that is a question."""
     return _decided(approvals.answer, home, id, **options)
+
+
+@router.delete("/grants/{id}")
+def revoke_grant(home: Here, id: str) -> Json:
+    """Take back what `always` granted."""
+    return grants.revoke(home, id, by="web")
 
 
 def _decided(decide: Callable[..., Approval], home: Home, id: str, **options: Any) -> Json:

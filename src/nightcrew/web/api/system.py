@@ -14,7 +14,7 @@ from nightcrew.budget import accounts, ledger
 from nightcrew.delivery import outbox
 from nightcrew.home import Home
 from nightcrew.memory.store import Memory
-from nightcrew.policy import personas
+from nightcrew.policy import audit, personas
 from nightcrew.runs import roster
 from nightcrew.runs.outcome import STATUSES
 from nightcrew.runs.tables import runs
@@ -74,6 +74,11 @@ def show_report(home: Here, since: str = "24h") -> Json:
 @_closed.get("/api/workers")
 def list_workers(home: Here) -> list[Json]:
     return roster.describe(home)
+
+
+@_closed.post("/api/audit/verify")
+def verify_audit(home: Here) -> Json:
+    return audit.verify(home)
 
 
 @_closed.get("/api/budget")

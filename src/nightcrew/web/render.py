@@ -1,0 +1,97 @@
+"""From values to HTML. Whatever a model or a stranger wrote stays text."""
+
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from difflib import unified_diff
+from functools import lru_cache
+from itertools import islice
+from typing import Any
+from urllib.parse import quote
+
+from fastapi import Request
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, pass_context
+from jinja2.runtime import Context
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from nightcrew.runs.tools import as_text
+from nightcrew.text import clip, one_line, visible
+from nightcrew.units import format_cost, format_duration, to_nano
+
+MARKDOWN_LIMIT = 50_000
+DIFF_LINES = 2000
+
+
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        return url.lower().startswith(("https://", "http://", "mailto:"))
+
+
+# With images off, one shows as a link, and nothing is fetched.
+_markdown = _Markdown("js-default", {"breaks": True}).disable("image")
+for _cell in ("th", "td"):  # their alignment would be an inline style, which the pages forbid
+    _markdown.add_render_rule(f"{_cell}_open", lambda _, tokens, at, *rest: f"<{tokens[at].tag}>")
+
+
+def markdown(text: str) -> Markup:
+    return _formatted(text) if len(text) <= MARKDOWN_LIMIT else Markup("<pre>{}</pre>").format(visible(text))
+
+
+@lru_cache(maxsize=256)  # an open page asks for the same texts every second
+def _formatted(text: str) -> Markup:
+    return Markup(_markdown.render(visible(text.replace("\r\n", "\n"))))
+
+
+def diff(old: str, new: str, context: int = DIFF_LINES) -> Iterator[tuple[str, str]]:
+    """Each line's sign and text. Comparing takes quadratic time, so long texts are shown one after the other."""
+    before, after = (text.split("\n") if text else [] for text in (old, new))
+    if before == after or min(len(before), len(after)) > DIFF_LINES:
+        kept, added = set(before), set(after)
+        if context >= DIFF_LINES:
+            kept = added = set()
+        yield from (("-", line) for line in before if line not in added)
+        yield from (("+", line) for line in after if line not in kept)
+        return
+    for line in islice(unified_diff(before, after, n=context, lineterm=""), 2, None):
+        if not line.startswith("@"):
+            yield line[0], line[1:]
+
+
+def _seconds(moment: float | str) -> float:
+    return datetime.fromisoformat(moment).timestamp() if isinstance(moment, str) else moment
+
+
+@pass_context
+def clock(context: Context, moment: float | str, form: str = "%a %-d %b, %H:%M") -> str:
+    return datetime.fromtimestamp(_seconds(moment), context["zone"]).strftime(form)
+
+
+def ago(moment: float | str) -> str:
+    ahead = _seconds(moment) - time.time()
+    for unit, size, least in (("days", 86400, 2), ("h", 3600, 1), ("min", 60, 1)):
+        if abs(ahead) >= size * least:
+            amount = f"{round(abs(ahead) / size)} {unit}"
+            return f"in {amount}" if ahead > 0 else f"{amount} ago"
+    return "in a moment" if ahead > 0 else "just now"
+
+
+_templates = Environment(
+    loader=PackageLoader("nightcrew.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
+)
+_templates.globals |= {"diff": diff}
+_templates.filters |= {function.__name__: function for function in (markdown, clock, ago, clip, one_line)}
+_templates.filters |= {
+    "text": lambda value: visible(as_text(value)),
+    "segment": lambda name: quote(name, safe=""),
+    "cost": format_cost,
+    "usd": lambda usd: format_cost(None if usd is None else to_nano(usd)),
+    "duration": lambda seconds: format_duration(round(seconds, 1 if seconds < 60 else None)),
+    "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+}
+
+
+def html(request: Request, template: str, status: int = 200, /, **values: Any) -> HTMLResponse:
+    known = {"request": request, "zone": request.app.state.home.zone}
+    return HTMLResponse(_templates.get_template(f"{template}.html").render(known | values), status)
