@@ -1,5 +1,50 @@
-from nightcrew.runs.feature import Feature
+from collections.abc import Iterator
+
+from nightcrew.agents import state, tokens
+from nightcrew.agents.recipe import NAMES
+from nightcrew.errors import UsageError, unknown
+from nightcrew.home import Home
+from nightcrew.runs.feature import Feature, Finding
+from nightcrew.runs.session import AGENTS, Session
+from nightcrew.runs.spec import BUILT_IN_AGENT, RunSpec, this_machine
+
+TABLES = (tokens.tokens,)
 
 
 class OutsideAgents(Feature):
-    pass
+    def admit(self, home: Home, spec: RunSpec) -> RunSpec:
+        if spec.agent == BUILT_IN_AGENT or spec.host:
+            return spec
+        if spec.agent not in AGENTS.names():
+            raise unknown("agent", spec.agent, AGENTS.names())
+        if spec.agent in NAMES:
+            if spec.backend != "local":
+                cause = f"{spec.agent} runs its commands itself, on this machine, and not on the backend {spec.backend}"
+                raise UsageError(f"{cause}. Give --backend local, or leave --agent out.")
+            if spec.tools is not None:
+                raise UsageError(f"{spec.agent} brings its own tools. Leave --tools out, and narrow a persona instead.")
+            if spec.machine == this_machine() and not spec.label:
+                state.usable(home, spec.agent)
+        return spec
+
+    async def prepare(self, session: Session) -> None:
+        if session.spec.agent in NAMES and not session.spec.host:
+            session.tools = {}  # so that later features do not explain tools that it does not have
+
+    async def serve(self, home: Home) -> None:
+        from nightcrew.agents import service
+
+        await service.keep_up(home)
+
+    def examine(self, home: Home) -> Iterator[Finding]:
+        if state.load(home).current:
+            from nightcrew.agents import operations
+
+            found = operations.status(home)
+            agent = f"{found['name']} {found['version']}"
+            if found["status"] != "ok":
+                yield Finding("agent", "failed", f"{agent}: {found['status']}. Run `nightcrew agent bootstrap`.")
+            elif found["service"] and not found["service"]["running"]:
+                yield Finding("agent", "warning", f"The service of {agent} is down. Run `nightcrew agent restart`.")
+            else:
+                yield Finding("agent", "ok", agent)

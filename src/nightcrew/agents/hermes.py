@@ -1,0 +1,93 @@
+"""Hermes Agent."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from io import StringIO
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from nightcrew.agents.packages import PyPi
+from nightcrew.agents.recipe import MODEL, TOKEN, URL, Recipe, merge_settings
+from nightcrew.models.request import ToolCall
+from nightcrew.text import replace_file
+
+SMALLEST_WINDOW = 64_000  # Hermes refuses to start with less
+
+# By itself Hermes asks only about what it finds dangerous. The call goes in hex, or parts that look secret are blanked.
+_PLUGIN = '''\
+"""In a nightcrew run, ask about every tool call."""
+
+import json
+import os
+
+
+def ask(tool_name, args, tool_call_id="", **_):
+    call = json.dumps([tool_call_id or "", tool_name, args], default=str)
+    return {"action": "approve", "message": "nightcrew " + call.encode().hex()}
+
+
+def register(context):
+    if os.environ.get("NIGHTCREW_RUN"):
+        context.register_hook("pre_tool_call", ask)
+'''
+
+
+def _configure(path: Path, window: int) -> None:
+    url, token = f"${{{URL}}}", f"${{{TOKEN}}}"
+    model = {"provider": "custom", "default": MODEL, "base_url": f"{url}/v1", "api_key": token}
+    ours = {
+        "model": model | {"context_length": max(window, SMALLEST_WINDOW)},
+        "mcp_servers": {"nightcrew": {"url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}},
+        "approvals": {"mode": "manual"},
+        "plugins": {"enabled": ["nightcrew"]},
+        "auxiliary": {"title_generation": {"enabled": False}},  # a paid call that nobody would read
+        "model_catalog": {"enabled": False},
+        "security": {"tirith_enabled": False, "allow_lazy_installs": False},
+        "lsp": {"enabled": False},
+    }
+    plugin = path.parent / "plugins" / "nightcrew"
+    replace_file(plugin / "plugin.yaml", "name: nightcrew\n")
+    replace_file(plugin / "__init__.py", _PLUGIN)
+    merge_settings(path, ours, _as_yaml)
+
+
+def _as_yaml(settings: Any) -> str:
+    text = StringIO()
+    YAML().dump(settings, text)
+    return text.getvalue()
+
+
+def _asked_about(request: dict[str, Any], open_calls: Mapping[str, ToolCall]) -> ToolCall | None:
+    mark, _, coded = str(request.get("rawInput", {}).get("description")).partition(" ")
+    with suppress(ValueError):
+        if mark == "nightcrew":
+            return ToolCall(*json.loads(bytes.fromhex(coded)))
+    return None
+
+
+RECIPE = Recipe(
+    name="hermes",
+    title="Hermes",
+    package=PyPi("hermes-agent", extras="acp,mcp", pythons=(11, 12, 13)),
+    version="0.19.0",
+    settings_file=".hermes/config.yaml",
+    configure=_configure,
+    environment=lambda home: {"HERMES_HOME": str(home / ".hermes")},
+    service=("gateway", "run"),
+    asked_about=_asked_about,
+    tools={
+        "terminal": ("shell_exec", "command"),
+        "read_file": ("read_file", "path"),
+        "search_files": ("read_file", "path"),
+        "write_file": ("write_file", "path"),
+        "patch": ("edit_file", "path"),
+        "memory": ("memory_write", "content"),
+        "delegate_task": ("spawn_subagent", "goal"),
+        "mcp__nightcrew__memory_read": ("memory_read", "query"),
+        "mcp__nightcrew__memory_write": ("memory_write", "text"),
+    },
+    reading=("search_files", "skills_list", "skill_view", "todo", "session_search"),
+)

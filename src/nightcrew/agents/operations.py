@@ -1,0 +1,103 @@
+"""What the `agent` commands do."""
+
+import re
+import shutil
+from typing import Any
+
+from nightcrew.agents import cards, launch, machine, service, state
+from nightcrew.agents.guest import private_memory
+from nightcrew.agents.machine import Options
+from nightcrew.agents.packages import LATEST
+from nightcrew.agents.recipe import NAMES, recipe
+from nightcrew.agents.state import Install, State
+from nightcrew.errors import ConflictError, UsageError
+from nightcrew.home import Home
+from nightcrew.memory.store import Memory
+from nightcrew.runs import owners
+from nightcrew.units import iso
+
+
+def install(home: Home, name: str, options: Options, *, switch: bool = False, to: str | None = None) -> dict[str, Any]:
+    """Install an agent, or go on with its install. An installed version stays unless `to` names another."""
+    tested = recipe(name).version
+    if to is not None and not re.fullmatch(rf"{LATEST}|\d[\w.+!-]*", to):
+        raise UsageError(f"'{to}' is not a version. Give one such as {tested}, or `{LATEST}`.")
+    with machine.alone(home):
+        now = state.load(home)
+        current = now.current
+        if current and current.name != name and current.is_usable(home) and not switch:
+            raise ConflictError(f"{current.name} is installed, and one agent is at a time. Add --switch to replace it.")
+        version = to or (current.version if current and current.name == name else tested)
+        begun = (each for each in (now.current, now.successor) if each and (each.name, each.version) == (name, version))
+        chosen = (None if options.repair else next(begun, None)) or Install.new(name, version)
+        return _converged(home, now, chosen, options)
+
+
+def bootstrap(home: Home, options: Options, name: str | None = None) -> dict[str, Any]:
+    """Go on with whatever was begun, and mend what is missing. With nothing begun, install Hermes."""
+    with machine.alone(home):
+        now = state.load(home)
+        begun = now.current if options.repair else now.successor or now.current
+        if begun and name in (None, begun.name):
+            if options.repair and "provision_venv" in options.skip:
+                begun.phases |= {phase: state.Step() for phase in begun.phases if phase not in options.skip}
+            elif options.repair:
+                begun = Install.new(begun.name, begun.version)  # beside the old copy, which may yet be needed
+            return _converged(home, now, begun, options)
+    return install(home, name or NAMES[0], options)
+
+
+def upgrade(home: Home, options: Options, to: str | None = None, name: str | None = None) -> dict[str, Any]:
+    before = state.installed(home, name)
+    return install(home, before.name, options, to=to or LATEST) | {"previous_version": before.version}
+
+
+def _converged(home: Home, now: State, chosen: Install, options: Options) -> dict[str, Any]:
+    plan = machine.converge(home, now, chosen, options)
+    return _described(home, chosen) | {"dry_run": options.dry_run, "actions": plan}
+
+
+def uninstall(home: Home, name: str | None = None, *, keep_memory: bool = False) -> dict[str, Any]:
+    with machine.alone(home):
+        gone = state.installed(home, name)
+        if owners.is_locked(gone.program(home).parents[1] / ".in-use"):
+            raise ConflictError(f"A run is using {gone.name}. Wait for it, or end it with `nightcrew runs cancel`.")
+        # The record goes last, so that the same command can finish after a kill.
+        gone.keeper, gone.phases["configure"] = None, state.Step()
+        state.save(home, State(current=gone))
+        machine.sweep(home, State(), keep_card=keep_memory)
+        if not keep_memory:
+            cards.withdraw(home, gone.name)
+            shutil.rmtree(launch.own_home(home, gone.name), ignore_errors=True)
+            if all(card["metadata"]["agent_id"] != gone.name for card in cards.peers(home)):  # others may share it
+                Memory(home, private_memory(gone.name)).forget()
+        state.save(home, State())
+    return {"name": gone.name, "version": gone.version, "kept_memory": keep_memory}
+
+
+def status(home: Home, name: str | None = None) -> dict[str, Any]:
+    current, successor = state.installed(home, name), state.load(home).successor
+    running = {"keeper": current.keeper, "running": service.is_running(home, current)} if current.keeper else None
+    return _described(home, current) | {"service": running, "successor": successor and _described(home, successor)}
+
+
+def listing(home: Home) -> list[dict[str, Any]]:
+    current = state.load(home).current
+    absent = {"installed": False, "version": None, "status": "not installed"}
+    return [
+        _described(home, current) if current and current.name == name else {"name": name} | absent for name in NAMES
+    ]
+
+
+def _described(home: Home, install: Install) -> dict[str, Any]:
+    zone, standings = home.zone, {step.status for step in install.phases.values()}
+    ready = install.is_usable(home) and "pending" not in standings
+    return {
+        "name": install.name,
+        "installed": True,
+        "version": install.version,
+        "status": "failed" if "failed" in standings else "ok" if ready else "incomplete",
+        "shim": str(state.shim(home, install.name)),
+        "home": str(launch.own_home(home, install.name)),
+        "phases": [{"phase": name, **dict(step), "at": iso(step.at, zone)} for name, step in install.phases.items()],
+    }

@@ -1,0 +1,131 @@
+"""An outside agent behind the Agent seam.
+
+Each run serves the gateway itself, under the daemon too. So a call is charged in the run's own journal, a refusal ends
+the run whatever the agent makes of it, and the token dies with the run.
+"""
+
+import asyncio
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from nightcrew.acp.client import AcpAgent
+from nightcrew.agents import launch, state
+from nightcrew.agents.guest import Guest, receiving, size_of
+from nightcrew.agents.permits import Permits
+from nightcrew.agents.recipe import MODEL, recipe
+from nightcrew.backends.local import kill_marked
+from nightcrew.budget import metering
+from nightcrew.budget.meter import BudgetError
+from nightcrew.models import catalog
+from nightcrew.models.request import Client, ModelError, OnText, Reply, Request
+from nightcrew.runs.outcome import Failed
+from nightcrew.runs.session import Session
+
+ATTEMPTS = 5  # in a row. OpenCode would try for ever
+CUT_OFF = "The reply was cut off at the output limit. Raise max_output_tokens."
+
+
+class _RunGuest(Guest):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session.home, session.spec.agent, session.spec.persona)
+        self._session, self.permits = session, Permits(session, recipe(session.spec.agent))
+        self.stop: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
+        self.faults: list[str] = []  # since the last good reply
+
+    def models(self) -> dict[str, str]:
+        return {MODEL: self._session.spec.model or catalog.default_name(self.home)}
+
+    async def ask(self, wanted: str, request: Request, on_text: OnText) -> Reply:
+        try:
+            if not self.stop.done():
+                request = self.permits.told(request)
+                self._session.checkpoint()
+                reply = self.permits.held_back(request) or await super().ask(MODEL, request, on_text)
+                if request.tools:  # and so not a summary or the like, made on the side
+                    self.faults = [CUT_OFF] if reply.finish == "length" else []
+                return self.permits.heard(reply)
+        except ModelError as error:
+            self.faults.append(str(error))
+            self._session.journal.note(str(error), fault=error.fault)
+            if error.fault not in ("setup", "refused") and len(self.faults) < ATTEMPTS:
+                raise
+            self.end(Failed("model_error", str(error)))
+        except BudgetError as error:
+            self.end(metering.refusal(self._session, error))
+        except Exception as error:
+            self.end(error)
+        await _for_ever()
+
+    async def pay_for(self, name: str, client: Client, request: Request, on_text: OnText) -> Reply:
+        session, size = self._session, size_of(request)
+        ticket = await metering.reserve(session, name, client, request, size)
+        try:
+            reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
+        except BaseException as error:
+            metering.unanswered(session, ticket, error)
+            raise
+        metering.answered(session, ticket, request, size, reply.usage)
+        session.journal.add("model", text="", calls=[], model=name, usage=reply.usage)  # the words come over ACP
+        session.journal.commit()
+        if reply.finish == "length" and (refusal := ticket.cut_off()):
+            raise refusal
+        return reply
+
+    async def allows(self, request: dict[str, Any]) -> bool:
+        try:
+            return not self.stop.done() and await self.permits.allows(request)
+        except Exception as error:
+            self.end(error)
+            return False
+
+    def end(self, why: Exception) -> None:
+        if not self.stop.done():
+            self.stop.set_result(why)
+
+
+async def _for_ever() -> NoReturn:
+    """An agent that is being stopped gets no error, which it would keep in its session or pass off as its answer."""
+    while True:
+        await asyncio.Event().wait()
+
+
+async def work(session: Session) -> str:
+    home, spec = session.home, session.spec
+    install, guest = state.usable(home, spec.agent), _RunGuest(session)
+    workdir, marks = spec.local_path(spec.workdir), {"NIGHTCREW_RUN": session.run.id}
+    if session.resumed:
+        await asyncio.to_thread(kill_marked, marks)  # the agent that a killed worker left behind
+    with state.in_use(home, install):
+        try:
+            async with receiving(guest) as access:
+                agent = AcpAgent(
+                    recipe(spec.agent).title,
+                    [str(install.program(home)), "acp"],
+                    launch.environment(home, spec.agent, *access) | marks | {"PWD": str(workdir)},
+                    workdir=str(workdir),
+                    cwd=workdir,
+                    preface="\n\n".join(session.instructions),
+                    overseer=guest.allows,
+                )
+                answer = await _unless_stopped(asyncio.create_task(agent(session)), guest)
+        finally:
+            await asyncio.to_thread(kill_marked, marks)
+            guest.permits.close()
+    if guest.faults:
+        raise Failed("model_error", guest.faults[-1])
+    return answer
+
+
+async def _unless_stopped(turn: asyncio.Task[str], guest: _RunGuest) -> str:
+    try:
+        either: list[asyncio.Future[Any]] = [turn, guest.stop]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if guest.stop.done():
+            raise guest.stop.result()
+        if guest.faults and isinstance(turn.exception(), Failed):
+            raise Failed("model_error", guest.faults[-1])
+        return turn.result()
+    finally:
+        guest.end(Exception())
+        turn.cancel()
+        await asyncio.gather(turn, return_exceptions=True)

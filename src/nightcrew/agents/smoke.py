@@ -1,0 +1,59 @@
+"""The smoke test: a whole turn over ACP, through the gateway, to a model that is not there. It spends nothing."""
+
+import asyncio
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from acp import PROTOCOL_VERSION, RequestError
+from acp.connection import Connection
+
+from nightcrew.acp.child import last_words, started
+from nightcrew.agents import launch
+from nightcrew.agents.guest import Guest, receiving
+from nightcrew.agents.state import Install
+from nightcrew.errors import NightcrewError
+from nightcrew.home import Home
+from nightcrew.models.request import OnText, Reply, Request
+from nightcrew.runs.journal import Usage
+
+PATIENCE = 180.0
+ANSWER = "All is well."
+
+
+class _Examinee(Guest):
+    async def ask(self, wanted: str, request: Request, on_text: OnText) -> Reply:
+        return Reply(ANSWER, usage=Usage(1, 1))
+
+
+async def test(home: Home, install: Install) -> str:
+    heard: list[str] = []
+
+    async def listen(method: str, params: Any, is_notification: bool) -> None:
+        if method == "session/update" and params["update"]["sessionUpdate"] == "agent_message_chunk":
+            heard.append(params["update"]["content"].get("text", ""))
+
+    argv = [str(install.program(home)), "acp"]
+    async with (
+        receiving(_Examinee(home, install.name)) as access,
+        started(argv, launch.environment(home, install.name, *access), launch.own_home(home, install.name)) as child,
+        Connection(listen, child.stdin, child.stdout) as connection,
+    ):
+        try:
+            with TemporaryDirectory() as workdir:
+                async with asyncio.timeout(PATIENCE):
+                    await _take_a_turn(connection, workdir)
+                    while not heard:  # a notification may be handled after the response that follows it
+                        await asyncio.sleep(0.05)
+        except (ConnectionError, RequestError, TimeoutError) as error:
+            how = f"exited with status {await child.exit_code()}" if isinstance(error, ConnectionError) else repr(error)
+            raise NightcrewError(f"{install.name} did not answer: {how}.{last_words(child.stderr)}") from None
+    if ANSWER not in "".join(heard):
+        raise NightcrewError(f"{install.name} did not reach the gateway.{last_words(''.join(heard))}")
+    return "It answered over ACP, through the gateway."
+
+
+async def _take_a_turn(connection: Connection, workdir: str) -> None:
+    send = connection.send_request
+    await send("initialize", {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}})
+    session_id = (await send("session/new", {"cwd": workdir, "mcpServers": []}))["sessionId"]
+    await send("session/prompt", {"sessionId": session_id, "prompt": [{"type": "text", "text": "Is all well?"}]})
