@@ -60,3 +60,19 @@ def test_a_failed_script_says_its_exit_code_and_stderr_first(crew):
 @pytest.mark.parametrize("zone", ["PST", "UTC+2"])
 def test_an_abbreviation_is_not_corrected_to_another_zone(crew, zone):
     assert "Name a place" in crew("cron", "next", "@daily", "--tz", zone).err
+
+
+def test_an_empty_value_puts_any_option_back_to_its_default(crew):
+    (crew.path / "skills" / "s").mkdir(parents=True)
+    (crew.path / "skills" / "s" / "SKILL.md").write_text("Do it.")
+    plain = crew.json(*ADD, "--prompt", "Go")
+    options = {"--skill": "s", "--allow": "read_file", "--tools": "none", "--output": "memory", "--tz": "Asia/Tokyo"}
+    options |= {"--context": crew.path / "skills" / "s" / "SKILL.md", "--timeout": "5m", "--retries": 2}
+    assert crew("cron", "edit", "j", *(word for pair in options.items() for word in pair)).code == 0
+    assert crew.json("cron", "edit", "j", *(word for name in options for word in (name, ""))) == plain
+
+
+def test_an_alert_says_when_the_job_failed(night, chats):
+    night.add("--script", "false", "--output", "notify:discord")
+    night.passes()
+    assert "on Fri 2027-01-15 11:00" in chats.discord[0]["content"]

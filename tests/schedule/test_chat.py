@@ -117,3 +117,8 @@ def test_the_daemon_takes_a_chats_task_only_once_the_chat_is_closed(night, crew,
     assert len(model.last.of("user")) == (1 if pruned else 2)
     assert ["Stretch!" in message["text"] for message in chats.telegram] == [True]
     assert crew.json("cron", "show", "say-stretch")["last_status"] == "succeeded"
+
+
+def test_help_costs_no_model_call(crew, model):
+    assert "Ctrl-C stops the turn" in crew("chat", stdin=b"/help\n").err
+    assert model.requests == []

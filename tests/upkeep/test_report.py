@@ -30,7 +30,7 @@ def test_the_page_tells_what_ran_failed_waits_was_not_delivered_and_cost(crew, m
     assert ids == [[bad["id"]], ["asks"], ["killed"]]
     assert page["cost_usd"] == pytest.approx(good["usage"]["cost_usd"])
     text = crew("report").out
-    for words in ("No such model", "May I push?", "file:out.md is pending", "3 slots", "No daemon is running"):
+    for words in ("No such model", "May I push?", "file:out.md (pending)", "3 slots", "No daemon is running"):
         assert words in text
     assert "Old news" not in text
     assert "Nothing changed" not in text

@@ -67,6 +67,8 @@ class Console:
     def _take(self, line: str) -> None:
         if (text := line.strip()) in LEAVE:
             self.closed = True
+        elif text == "/help":
+            self.tell(HELP)
         elif text and not self.closed:
             self.messages.append(text)
         self._news.set()

@@ -99,8 +99,9 @@ def _warn_of_what_would_fail(home: Home, job: Job) -> None:
     from nightcrew.models.catalog import require_a_model
 
     routes = parse_routes(f"{job.spec.run.output},{job.spec.on_failure or ''}")
-    checks = [partial(open_channel, home, route) for route in routes if route.kind == "notify"]
-    for check in [partial(require_a_model, home, job.spec.run), *checks]:
+    checks: list[partial[object]] = [partial(require_a_model, home, job.spec.run)]
+    checks += [partial(open_channel, home, route) for route in routes if route.kind == "notify"]
+    for check in checks:
         try:
             check()
         except UsageError as error:

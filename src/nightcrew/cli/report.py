@@ -88,4 +88,4 @@ def _problem(problem: dict[str, Any]) -> str:
 
 
 def _delivery(delivery: dict[str, Any]) -> str:
-    return f"{delivery['id'][:11]} {delivery['target']} is {delivery['status']}. {delivery['error'] or ''}"
+    return f"{delivery['id'][:11]} {delivery['target']} ({delivery['status']}): {delivery['error'] or 'Not tried yet.'}"

@@ -85,7 +85,7 @@ _BY_ID = SELECT.where(jobs.c.id == bindparam("id"))
 
 def draft(home: Home, *, paused: bool = False, conversation: str | None = None, **options: Any) -> Job:
     """The job that `add` would save. `options` are the fields of JobSpec and of RunSpec, side by side."""
-    spec, now = build(home, {"run": {"output": "log"}}, options), time.time()
+    spec, now = build(home, {}, options), time.time()
     if where(home, jobs.c.name == spec.name):
         raise ConflictError(
             f"A job named '{spec.name}' exists. Change it with `nightcrew cron edit`, "
@@ -129,7 +129,7 @@ def put(
     """Store a job with just these options, in place of `old`. If this home cannot run it, pause it and say why."""
     options, now, lack = dict(options), time.time(), None
     conversation = options.pop("conversation", None)
-    spec = build(home, {"run": {"output": "log"}}, options, runnable=False)
+    spec = build(home, {}, options, runnable=False)
     try:
         check_runnable(home, spec)
     except UsageError as error:

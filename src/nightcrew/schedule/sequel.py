@@ -16,6 +16,7 @@ from nightcrew.schedule import jobs, slots
 from nightcrew.schedule.commands import CUT_SHORT
 from nightcrew.schedule.jobs import Job
 from nightcrew.text import clip
+from nightcrew.units import format_time
 
 FIRST_PAUSE, LONGEST_PAUSE = 5.0, 600.0
 REMIND_AFTER = 23 * 3600.0  # just under a day, so that a daily job's reminder is never a moment too early
@@ -88,7 +89,8 @@ def _count_failure(home: Home, job: Job, run: Run) -> None:
         jobs.change(home, job, alerted_at=now)
         news = "failed" if job.failures == 1 else f"is still failing, with {_failures(job.failures)} in a row"
         text = f"Job {job.name} {news} ({run.reason}): {clip(run.error or '', 1500)}"
-        _alert(home, job, run, "alert", f"{text}\n\nSee `nightcrew runs show {run.id}`.")
+        when = format_time(now, job.zone)  # after an outage of the channel, it may arrive after the recovery notice
+        _alert(home, job, run, "alert", f"{text}\n\nThat was on {when}. See `nightcrew runs show {run.id}`.")
 
 
 def _alert(home: Home, job: Job, run: Run, kind: str, text: str) -> None:

@@ -48,7 +48,8 @@ def build(home: Home, base: dict[str, Any], options: dict[str, Any], *, runnable
         raise UsageError("A job has a --prompt or a --script, not both. To feed a command to a prompt, use --when.")
     own = {key: value for key, value in options.items() if key in JobSpec.model_fields}
     task = {"prompt": "", "script": None} if options.get("prompt") or options.get("script") else {}
-    run = parse(RunSpec, _filled(base["run"] | task | {key: options[key] for key in options.keys() - own.keys()}))
+    given = base.get("run", {}) | task | {key: options[key] for key in options.keys() - own.keys()}
+    run = parse(RunSpec, {"output": "log"} | _filled(given))
     spec = parse(JobSpec, {"timezone": home.zone.key} | _filled(base | own) | {"run": run})
     if own.get("until"):
         spec = spec.model_copy(update={"until": _last_moment(str(spec.until), spec.timezone)})
@@ -74,7 +75,7 @@ def anchored(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _filled(options: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in options.items() if value not in (None, "")}
+    return {key: value for key, value in options.items() if value not in (None, "", [""])}
 
 
 def _last_moment(text: str, timezone: str) -> str | None:
