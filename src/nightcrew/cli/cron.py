@@ -1,6 +1,7 @@
 """`cron`."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -99,7 +100,7 @@ def _warn_of_what_would_fail(home: Home, job: Job) -> None:
     from nightcrew.models.catalog import require_a_model
 
     routes = parse_routes(f"{job.spec.run.output},{job.spec.on_failure or ''}")
-    checks: list[partial[object]] = [partial(require_a_model, home, job.spec.run)]
+    checks: list[Callable[[], object]] = [partial(require_a_model, home, job.spec.run)]
     checks += [partial(open_channel, home, route) for route in routes if route.kind == "notify"]
     for check in checks:
         try:
