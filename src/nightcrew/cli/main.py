@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from itertools import takewhile
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, NoReturn
@@ -116,13 +117,14 @@ def root(
 
 def invoke(arguments: list[str]) -> int:
     """Run one command, and return its exit code."""
+    options = list(takewhile(lambda argument: argument != "--", arguments))
     try:
-        wanted = [argument for argument in arguments if argument != "--debug"]
+        wanted = [*(option for option in options if option != "--debug"), *arguments[len(options) :]]
         return typer.main.get_command(app).main(wanted, "nightcrew", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):
         return 130
     except Exception as error:
-        if "--debug" in arguments:
+        if "--debug" in options:
             raise
         fault = _in_words(error)
         print(f"Error: {fault}" if "\nOptions:" not in str(fault) else fault, file=sys.stderr)

@@ -29,7 +29,13 @@ class Agent(Protocol):
         """
 
 
-AGENTS = Registry[Agent]("agent", {BUILT_IN_AGENT: "nightcrew.loop.agent:work"})
+AGENTS = Registry[Agent](
+    "agent",
+    {
+        BUILT_IN_AGENT: "nightcrew.loop.agent:work",
+        **dict.fromkeys(("hermes", "opencode"), "nightcrew.agents.running:work"),
+    },
+)
 
 
 class Observer:

@@ -11,7 +11,7 @@ from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
 from nightcrew.runs.lifecycle import id_for
 from nightcrew.schedule import webhooks
-from nightcrew.serving import access
+from nightcrew.serving import access, gateway
 from nightcrew.web import address
 from nightcrew.web.faults import RefusalError, explain
 
@@ -63,6 +63,8 @@ class Guard:
         if not path.startswith(HOOKS) and not address.is_ours(home, headers.get("host", "")):
             raise RefusalError(403, "This Host is not the daemon's. Name it in server.public_url in config.yaml.")
         if path in OPEN_PATHS or path.startswith(OPEN_FOLDERS):
+            return
+        if path in gateway.PATHS:  # it checks tokens itself, and knows narrower ones
             return
         if access.is_token(home, access.bearer(headers.get("authorization", ""))):
             return

@@ -8,8 +8,10 @@ from importlib.metadata import version
 import uvicorn
 from fastapi import FastAPI
 from fastapi.staticfiles import StaticFiles
+from starlette.routing import Route
 
 from nightcrew.home import Home
+from nightcrew.serving import gateway
 from nightcrew.web import faults
 from nightcrew.web.api import approvals, board, hal0, hooks, jobs, runs, system
 from nightcrew.web.guard import Guard
@@ -33,6 +35,8 @@ def create_app(home: Home) -> FastAPI:
     for pages in (signin, overview, work, control):
         app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("nightcrew.web", "static")]))
+    outside = gateway.Gateway(home)
+    app.router.routes += [Route(path, outside) for path in gateway.PATHS]
     faults.explain_in(app)
     app.add_middleware(Guard, home=home)
     return app

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
+from nightcrew.agents import service, state
 from nightcrew.budget import accounts
 from nightcrew.config.settings import Budget
 from nightcrew.errors import NotFoundError, UsageError, suggest
@@ -18,7 +19,7 @@ _CAPS = {"requestBody": {"required": True, "content": {"application/json": {"sch
 
 
 def _agent(home: Here, agent: str) -> str:
-    known = [BUILT_IN_AGENT]
+    known = [BUILT_IN_AGENT, *([outside.name] if (outside := state.load(home).current) else [])]
     if agent not in known:
         raise RefusalError(404, f"Unknown agent '{agent}'. {suggest(agent, known)}", "agent.unknown")
     return agent
@@ -76,6 +77,8 @@ def show_activity(home: Here, agent: Agent, limit: Limit = 50) -> Json:
 
 
 @router.post("/restart")
-def restart_agent(agent: Agent) -> Json:
+def restart_agent(home: Here, agent: Agent) -> Json:
+    if agent != BUILT_IN_AGENT:
+        return service.restart(home, agent)
     detail = "The built-in agent has no process of its own: each run starts it afresh."
     return {"agent_id": agent, "unit": None, "status": "restarted", "detail": detail}
