@@ -16,6 +16,7 @@ from tests.support.model import KEY, call
         ("models: {a: {name: b, provider: antropic}}", "Did you mean 'anthropic'?"),
         ("timezone: Berlin", "Did you mean 'Europe/Berlin'?"),
         ("retention: soon", "retention: 'soon' is not a duration"),
+        ("retention: 90", "Write 90d for days"),
         ("budget: {daily_usd: true}", "budget.daily_usd"),
         ("daemon: 5", "must be a mapping"),
         ("- a list", "must be a mapping"),

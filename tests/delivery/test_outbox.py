@@ -1,10 +1,12 @@
+import asyncio
 import time
 
 import httpx2
 import pytest
 
-from nightcrew.delivery import courier
-from nightcrew.delivery.channels import http
+from nightcrew.delivery import courier, outbox
+from nightcrew.delivery.channels import Message, http
+from nightcrew.delivery.routes import Route
 from tests.support.chats import TELEGRAM_TOKEN, telegram_error
 from tests.support.crew import eventually
 from tests.support.http import Response
@@ -51,6 +53,15 @@ def test_a_502_that_outlasts_the_daemon_ends_in_one_message(crew, chats, model):
     crew.daemon()
     eventually(lambda: statuses(crew.run_with("succeeded")) == {"notify:telegram": "sent"})
     assert (len(chats.telegram), len(model.requests)) == (1, 1)
+
+
+def test_messages_that_waited_out_an_outage_arrive_in_order(crew, chats):
+    chats.fault = lambda request: Response(502) if len(chats.attempts) <= 2 else None
+    for text in ("It broke.", "It works again."):
+        outbox.post(crew.home, [Route.of("notify:telegram")], Message(text, "job", text, 0), kind="alert", run_id=None)
+        asyncio.run(courier.Courier(crew.home).flush(patience=0))
+    asyncio.run(courier.Courier(crew.home).flush(patience=60))
+    assert [message["text"] for message in chats.telegram] == ["It broke.", "It works again."]
 
 
 def test_a_part_that_stalls_is_unconfirmed_and_the_rest_goes_on(crew, chats, model, monkeypatch):

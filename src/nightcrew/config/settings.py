@@ -201,13 +201,21 @@ class McpServer(Section):
     timeout: Duration = Field(120, description="How long one call may take.")
 
 
+def _with_a_unit(value: Any) -> Any:
+    if str(value).isdigit():  # whoever writes 90 here means days, and would lose their history
+        raise ValueError(f"A bare number means seconds. Write {value}d for days, or {value}s.")
+    return value
+
+
 class Config(Section):
     model: str | None = Field(None, description="A key of `models`, or `provider:name`.")
     fallback_models: Names = Field([], description="Tried in order when the model fails.")
     models: dict[str, Model] = {}
     timezone: Zone | None = Field(None, description="Default: the machine's. Budget days follow it.")
     database_url: str | None = Field(None, description="A PostgreSQL URL. Default: SQLite in the home.")
-    retention: Duration = Field(90 * 86400, description="How long runs are kept. The ledger and the audit trail stay.")
+    retention: Annotated[Duration, BeforeValidator(_with_a_unit)] = Field(
+        90 * 86400, description="How long runs are kept. The ledger and the audit trail stay."
+    )
     budget: Budget = Field(default_factory=Budget)
     limits: Limits = Field(default_factory=Limits)
     daemon: Daemon = Field(default_factory=Daemon)

@@ -133,7 +133,8 @@ class Courier:
         again = time.time() + (error.wait or min(2.0 ** min(row["attempts"], 16), LONGEST_PAUSE))
         with self._home.db.write():
             self._settle(row, status="pending", error=str(error), next_at=again)
-            if error.wait:  # the service asked us to wait, so that holds for all that goes there
+            # All that goes there waits too: if the service asks for that, or if a person reads it in order.
+            if error.wait or row["target"].startswith("notify:"):
                 waiting = outbox.update().where(outbox.c.target == row["target"], outbox.c.next_at < again)
                 self._home.db.execute(waiting.values(next_at=again))
 

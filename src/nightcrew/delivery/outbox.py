@@ -7,7 +7,7 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any, Literal
 
-from sqlalchemy import JSON, Column, ColumnElement, Integer, RowMapping, String, Table, Text, bindparam, select
+from sqlalchemy import JSON, Column, ColumnElement, Integer, RowMapping, String, Table, Text, bindparam, func, select
 
 from nightcrew.delivery.channels import Message
 from nightcrew.delivery.routes import Route
@@ -45,6 +45,9 @@ outbox = Table(
     partial_index("outbox_by_receipt", "receipt", where="receipt IS NOT NULL"),
 )
 _INSERT = outbox.insert()
+_LAST_IN_LINE = select(func.max(outbox.c.next_at)).where(
+    outbox.c.next_at.is_not(None), outbox.c.target == bindparam("target")
+)
 _EXISTS = select(outbox.c.id).where(outbox.c.id == bindparam("id")).limit(1)
 
 
@@ -65,11 +68,17 @@ def post(
                 row |= {"status": "sent", "attempts": 1, "message": None if kind == "result" else content}
                 log.info("%s: %s", message.title, content["text"])
             else:
-                row |= {"status": "pending", "message": content, "next_at": time.time()}
+                row |= {"status": "pending", "message": content, "next_at": _turn(home, route)}
                 row["machine"] = this_machine() if route.kind == "file" and home.db.shared else None
                 home.db.after_commit(home.bell.ring)
             home.db.execute(_INSERT, row | {"created_at": time.time()})
     return ids
+
+
+def _turn(home: Home, route: Route) -> float:
+    """In a chat, a message does not overtake those that are waiting out an outage."""
+    behind = home.db.value(_LAST_IN_LINE, {"target": str(route)}) if route.kind == "notify" else None
+    return max(time.time(), float(behind or 0))
 
 
 def deliveries(home: Home, *conditions: ColumnElement[bool], limit: int | None = None) -> list[dict[str, Any]]:
