@@ -57,6 +57,8 @@ class Ran:
 class Crew:
     """Its default persona approves every call. Delete `personas/default.toml` for the built-in one."""
 
+    python = sys.executable
+
     def __init__(self, folder: Path, model_url: str):
         self.path, self.work = folder / "home", folder / "work"
         self.work.mkdir(parents=True)
@@ -99,7 +101,7 @@ class Crew:
         """Run a command as a real process."""
         defaults = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         defaults |= {"cwd": self.work, "env": os.environ | {"NIGHTCREW_HOME": str(self.path)} | options.pop("env", {})}
-        self._started.append(subprocess.Popen([sys.executable, *program, *map(str, arguments)], **defaults | options))
+        self._started.append(subprocess.Popen([self.python, *program, *map(str, arguments)], **defaults | options))
         return self._started[-1]
 
     def daemon(self, **options):
