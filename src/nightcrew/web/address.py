@@ -19,7 +19,7 @@ def bind(home: Home) -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
-        cause = os.strerror(error.errno) if (error.errno or 0) > 0 else "No such address"
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
         raise NightcrewError(
             f"The API and the dashboard cannot listen on port {port} of {host}: {cause}. "
             "Free the port, or set another server.port or server.host in config.yaml."

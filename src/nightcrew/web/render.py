@@ -44,6 +44,16 @@ def _formatted(text: str) -> Markup:
     return Markup(_markdown.render(visible(text.replace("\r\n", "\n"))))
 
 
+@lru_cache(maxsize=1024)
+def _without_markup(text: str) -> str:
+    return one_line(Markup(_markdown.render(text)).striptags(), 160)
+
+
+def excerpt(text: str) -> str:
+    """The start of a result, as words alone."""
+    return _without_markup(text[:400])
+
+
 def diff(old: str, new: str, context: int = DIFF_LINES) -> Iterator[tuple[str, str]]:
     """Each line's sign and text. Comparing takes quadratic time, so long texts are shown one after the other."""
     before, after = (text.split("\n") if text else [] for text in (old, new))
@@ -81,7 +91,7 @@ _templates = Environment(
     loader=PackageLoader("nightcrew.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
 )
 _templates.globals |= {"diff": diff}
-_templates.filters |= {function.__name__: function for function in (markdown, clock, ago, clip, one_line)}
+_templates.filters |= {function.__name__: function for function in (markdown, excerpt, clock, ago, clip, one_line)}
 _templates.filters |= {
     "text": lambda value: visible(as_text(value)),
     "segment": lambda name: quote(name, safe=""),

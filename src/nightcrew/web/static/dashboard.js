@@ -11,12 +11,9 @@ let toastTimer;
 // Morphing changes only what differs, so typed text, focus and open folds stay as they are.
 async function refresh() {
   const turn = ++asked;
-  let text;
-  try {
-    text = await (await fetch(location.href, { headers: { Accept: "text/html" } })).text();
-  } catch {
-    text = null;
-  }
+  const text = await fetch(location.href, { headers: { Accept: "text/html" } })
+    .then((response) => (response.status < 500 ? response.text() : null))
+    .catch(() => null);
   document.getElementById("offline").hidden = text !== null;
   if (text === null || text === shown || turn !== asked || dragged) return;
   shown = text;
@@ -146,5 +143,4 @@ const listeners = {
   },
 };
 for (const [type, listener] of Object.entries(listeners)) document.addEventListener(type, listener);
-page.querySelector("nav [aria-current=page]")?.scrollIntoView({ block: "nearest", inline: "center" });
 keepCurrent();

@@ -1,0 +1,69 @@
+"""How long each page of the dashboard takes with 100,000 runs, and what serving adds to an idle daemon."""
+
+import statistics
+import time
+
+import httpx2
+import psutil
+
+from benchmarks.harness import QUICK, report, scratch
+from nightcrew.delivery.outbox import outbox
+from nightcrew.policy import audit
+from nightcrew.runs.tables import runs
+from nightcrew.schedule import jobs
+from tests.support.model import call
+from tests.web.scene import furnish, past_run
+
+RUNS, JOBS, DAYS = 5000 if QUICK else 100_000, 50, 30
+REQUESTS, IDLE_SECONDS = (3, 3) if QUICK else (15, 30)
+
+
+def fill(home):
+    """Each run has a delivery and a row in the audit trail, and one in twenty failed."""
+    furnish(home)
+    now = time.time()
+    for number in range(JOBS):
+        jobs.add(home, name=f"job-{number}", schedule=f"{number} 3 * * *", prompt="Look after things.")
+    past = [
+        past_run(
+            f"job-{n % JOBS}", now - n * DAYS * 86400 / RUNS, "All is well. " * 40, None if n % 20 else ("check", "No.")
+        )
+        for n in range(RUNS)
+    ]
+    home.db.execute(runs.insert(), past)
+    sent = [{"id": run["id"], "run_id": run["id"], "created_at": run["created_at"]} for run in past]
+    home.db.execute(outbox.insert().values(kind="result", target="log", status="sent"), sent)
+    with home.db.write():
+        for run in past:
+            audit.record(home, "shell_exec", {"command": "ls"}, "executed", run_id=run["id"], client_id="nightcrew")
+
+
+def milliseconds(client, path):
+    times = [client.get(path).raise_for_status().elapsed.total_seconds() for _ in range(REQUESTS + 1)]
+    return statistics.median(times[1:]) * 1000
+
+
+def main():
+    with scratch() as (crew, model):
+        fill(crew.home)
+        model.says(*(call("shell_exec", command=f"seq {n}") for n in range(30)), "All is **well**.")
+        long_run = crew.json("run", "Count.")["id"]
+        daemon = psutil.Process(crew.daemon().pid)
+        paths = ["/", "/jobs", "/jobs/job-1", "/new-job", "/runs", "/runs?status=failed", f"/runs/{long_run}"]
+        paths += ["/runs?job=job-1&status=failed", "/approvals", "/board", "/personas", "/memory", "/audit"]
+        paths += ["/audit?outcome=denied", "/workers", "/metrics"]
+        with httpx2.Client(base_url=crew.json("dashboard")["url"].partition("/signin")[0], timeout=60) as client:
+            client.get(crew.json("dashboard")["url"])
+            taken = {path.replace(long_run, "ID (30 calls)"): milliseconds(client, path) for path in paths}
+        before = sum(daemon.cpu_times()[:2])
+        time.sleep(IDLE_SECONDS)
+        busy, size = (sum(daemon.cpu_times()[:2]) - before) / IDLE_SECONDS, daemon.memory_info().rss / 2**20
+    report(
+        *((f"{path}, {RUNS:,} runs", f"{ms:.0f} ms", "100 ms", ms < 100) for path, ms in taken.items()),
+        ("idle CPU after serving every page", f"{busy:.2%}", "0.3%", busy < 0.003),
+        ("memory after serving every page", f"{size:.0f} MB", "150 MB", size < 150),
+    )
+
+
+if __name__ == "__main__":
+    main()

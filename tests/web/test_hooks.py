@@ -1,0 +1,51 @@
+import hmac
+
+import pytest
+
+from nightcrew.schedule.webhooks import BODY_LIMIT
+
+
+@pytest.fixture
+def hook(crew):
+    def add():
+        options = ("--name", "on push", "--webhook", "--overlap", "allow", "--prompt", "Review {input}")
+        job = crew.json("cron", "add", *options)
+        return job["webhook_url"], job["webhook_secret"]
+
+    return add
+
+
+def test_a_call_starts_the_job_once_with_its_body(crew, api, model, hook):
+    url, secret = hook()
+    headers = {"Authorization": f"Bearer {secret}", "Idempotency-Key": "one"}
+    first, again = (api.post(url, content="größe=1".encode(), headers=headers) for _ in range(2))
+    assert first.status_code == 202
+    assert first.json()["id"] == again.json()["id"] == crew.run_with("succeeded")["id"]
+    assert len(model.requests) == 1
+    assert "größe=1" in model.last.prompt
+    assert "output" not in api.post(url, headers=headers).json()
+
+
+def test_only_the_jobs_secret_or_githubs_signature_admits(still_api, hook):
+    url, secret = hook()
+    body = b'{"ref": "main"}\xff\0'
+    github = {"X-Hub-Signature-256": f"sha256={hmac.new(secret.encode(), body, 'sha256').hexdigest()}"}
+    github |= {"X-GitHub-Delivery": "72d3", "Host": "tunnel.example", "Authorization": ""}
+    assert still_api.post(url, content=body + b" ", headers=github).status_code == 401
+    assert still_api.post(url, content=body).json() == still_api.post("/hooks/none", content=body).json()
+    assert still_api.get("/api/runs", headers={"Authorization": f"Bearer {secret}"}).status_code == 401
+    assert still_api.get("/api/runs").json() == []
+    assert len({still_api.post(url, content=body, headers=github).json()["id"] for _ in range(2)}) == 1
+
+
+def test_size_rate_and_a_pause_are_refused_in_words(crew, still_api, hook, monkeypatch):
+    monkeypatch.setattr("nightcrew.web.api.hooks.CALLS_A_MINUTE", 3)
+    url, secret = hook()
+    headers = {"Authorization": f"Bearer {secret}"}
+    assert "1,000,000 bytes" in still_api.post(url, content=b"x" * (BODY_LIMIT + 1), headers=headers).text
+    assert [still_api.post(url).status_code for _ in range(4)] == [401] * 4
+    assert still_api.post(url, content=b"x" * BODY_LIMIT, headers=headers).status_code == 202
+    crew("cron", "pause", "on push")
+    *paused, limited = (still_api.post(url, headers=headers) for _ in range(3))
+    assert [response.status_code for response in (*paused, limited)] == [409, 409, 429]
+    assert 0 < int(limited.headers["Retry-After"]) <= 60
