@@ -6,8 +6,9 @@ from contextlib import suppress
 import pytest
 
 from nightcrew.errors import ConflictError
-from nightcrew.policy import approvals, audit
+from nightcrew.policy import approvals, audit, grants
 from nightcrew.runs import lifecycle
+from nightcrew.runs.spec import RunSpec
 from tests.support.crew import eventually
 from tests.support.model import call
 
@@ -69,6 +70,11 @@ def test_always_holds_for_the_jobs_next_run_until_it_is_revoked(crew, gated):
     crew("approvals", "revoke", crew.json("approvals", "grants")[0]["id"])
     assert crew("cron", "run", "count").code == 3
     assert gated.read_text() == "x\nx\n"
+
+
+@pytest.mark.parametrize("elsewhere", [{"backend": "docker:node"}, {"host": "box"}, {"host": "local"}])
+def test_a_grant_made_elsewhere_does_not_hold_here(elsewhere):
+    assert grants.holder("ops", RunSpec(backend="local")) == "ops" != grants.holder("ops", RunSpec(**elsewhere))
 
 
 def test_a_run_cannot_approve_or_activate(crew, gated, monkeypatch):

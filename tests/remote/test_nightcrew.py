@@ -123,7 +123,7 @@ def test_another_version_of_the_protocol_is_refused_in_words(crew):
 
 def test_its_approvals_and_questions_are_answered_in_this_queue(crew, box, far):
     (far.path / "personas" / "default.toml").unlink()
-    touch = [call("shell_exec", command=f"touch {name}") for name in ("yes", "no")]
+    touch = [call("shell_exec", command=f"touch {name}") for name in ("yes", "yes", "no")]
     far.says(*touch, call("ask_human", question="Which colour?"), "Painted.")
     job_id = box.delegate()["job_id"]
 
@@ -135,11 +135,13 @@ def test_its_approvals_and_questions_are_answered_in_this_queue(crew, box, far):
     first = waiting()
     assert (first["run_id"], first["client_id"], first["summary"]) == (job_id, "box", "touch yes")
     assert not (box.root / "yes").exists()
-    crew("approvals", "approve", first["id"])
+    crew("approvals", "approve", first["id"], "--always")
+    [grant] = crew.json("approvals", "grants")
+    assert (grant["persona"], grant["rule"]) == ("default@box", "shell_exec(touch yes)")
     crew("approvals", "deny", waiting()["id"], "--reason", "Not that one.")
     crew("approvals", "answer", waiting()["id"], "Blue.")
 
     assert box.result(job_id, "--wait")["output"] == "Painted."
     assert [path.name for path in box.root.iterdir()] == ["yes"]
-    assert "Not that one." in far.asked[-1].results[1]
-    assert far.asked[-1].results[2] == "Blue."
+    assert "Not that one." in far.asked[-1].results[2]
+    assert far.asked[-1].results[3] == "Blue."

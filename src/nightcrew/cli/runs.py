@@ -68,7 +68,7 @@ def show(run_id: RunId, json: Json = False) -> None:
     times = {name: getattr(run, f"{name}_at") for name in ("due", "started", "finished")}
     print_fields(
         {"id": run.id, "status": status_in_words(run.status, run.reason), "error": run.error}
-        | {key: described[key] for key in ("job", "parent", "persona", "backend")}
+        | {key: described.get(key) for key in ("job", "parent", "persona", "host", "backend")}
         | {name: moment and format_time(moment, home.zone) for name, moment in times.items()}
         | {"used": usage_in_words(run, described), "subagents": tree_in_words(described)}
         | {"delivery": "\n".join(map(delivery_in_words, described["deliveries"]))}

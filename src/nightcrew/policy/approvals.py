@@ -129,6 +129,7 @@ def enqueue(
     summary: str | None = None,
     subject: str | None = None,
     client_id: str | None = None,
+    persona: str | None = None,
 ) -> Approval:
     """Queue a call or a question, or return its entry as it now stands. `notices.tell` makes it known."""
     main = as_text(next(iter(args.values()), "")) if summary is None else summary
@@ -140,7 +141,7 @@ def enqueue(
         now, patience = time.time(), home.config.approvals.expire_after
         job = records.get(home, run.root).job
         row = {"id": approval_id, "run_id": run.id, "key": key, "root": run.root, "job": job, "state": "pending"}
-        row |= {"persona": records.get(home, run.id).spec.persona, "client_id": client_id or run.spec.agent}
+        row |= {"persona": persona or records.get(home, run.id).spec.persona, "client_id": client_id or run.spec.agent}
         row |= {"summary": one_line(home.env.mask(main))}
         earlier = _unanswered_before(home, job, tool, since=now - patience) if job else None
         series = {"hit_count": earlier.hit_count + 1, "told_at": earlier.told_at} if earlier else {"hit_count": 1}

@@ -31,13 +31,16 @@ async def check(session: Session, key: str, name: str, args: dict[str, Any], *, 
         raise DeniedError(f"Denied by policy, and not run. {verdict.why} Do not try to get round this.")
     if name == approvals.QUESTION:  # it waits for a person anyway
         return
+    persona = grants.holder(rights.persona.id, session.spec)
     if _entry(session, key) is None:
         if verdict.action is Action.ALLOW:
             return
-        if grants.covers(home, rights.persona.id, records.get(home, session.run.root).job, name, verdict.subject):
+        if grants.covers(home, persona, records.get(home, session.run.root).job, name, verdict.subject):
             return
     summary = subject_of(session, name, args)
-    approval = wait_for(session, key, name, args, why=verdict.why, summary=summary, subject=verdict.subject)
+    approval = wait_for(
+        session, key, name, args, why=verdict.why, summary=summary, subject=verdict.subject, persona=persona
+    )
     if approval.state == "denied":
         reason = f"Their reason: {approval.error}" if approval.error else "They gave no reason."
         raise DeniedError(f"A person denied this call, and it was not run. {reason}")

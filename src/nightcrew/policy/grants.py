@@ -9,6 +9,7 @@ from nightcrew.home import Home
 from nightcrew.policy import audit
 from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.runs.lifecycle import id_for
+from nightcrew.runs.spec import RunSpec
 from nightcrew.store.schema import Time, metadata
 from nightcrew.units import iso
 
@@ -27,6 +28,12 @@ grants = Table(
 
 def _id(persona: str, job: str | None, tool: str, subject: str) -> str:
     return id_for(repr((persona, job, tool, subject)))
+
+
+def holder(persona: str, spec: RunSpec) -> str:
+    """Whose grant it is. What was allowed on a host or in a sandbox, as `ops@docker`, is allowed only there."""
+    place = spec.host or (spec.backend or "local").partition(":")[0]
+    return persona if not spec.host and place in ("local", "auto") else f"{persona}@{place}"
 
 
 def covers(home: Home, persona: str, job: str | None, tool: str, subject: str) -> bool:

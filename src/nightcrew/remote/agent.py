@@ -20,7 +20,7 @@ LONGEST_OUTAGE = 86400.0
 async def work(session: Session, alias: str) -> str:
     try:
         target = hosts.target(session.home, alias, session.spec.workdir, session.spec.persona)
-        session.spec = hosts.cut_to_caps(session.spec, target.host)
+        session.spec = hosts.cut_to_caps(session.spec, target.host).but(host=alias)
         async with asyncio.timeout(session.spec.timeout - session.run.elapsed):
             return await _through_outages(session, target)
     except TimeoutError:

@@ -69,12 +69,13 @@ async def _attach(session: Session, target: Target, **request: Any) -> dict[str,
 def _decisions(session: Session, target: Target, waiting: list[dict[str, Any]]) -> dict[str, Any]:
     """Mirror what waits there in this queue, and return what has been answered. If nothing has, park."""
     decisions, parked = {}, None
+    persona = grants.holder(target.profile or "default", session.spec)
     for asked in waiting:
-        subject = f"{target.alias}: {asked['subject']}"  # so that a grant holds for that host alone
-        if grants.covers(session.home, session.spec.persona or "", session.run.job, asked["tool"], subject):
+        if grants.covers(session.home, persona, session.run.job, asked["tool"], asked["subject"]):
             decisions[asked["id"]] = {"approved": True, "by": "a grant on the controller"}
             continue
-        details = {"why": asked["why"], "summary": asked["summary"], "subject": subject, "client_id": target.alias}
+        details = {name: asked[name] for name in ("why", "summary", "subject")}
+        details |= {"client_id": target.alias, "persona": persona}
         try:
             entry = gate.wait_for(session, asked["id"], asked["tool"], asked["args"], **details)
             decisions[asked["id"]] = {"approved": entry.state != "denied", "text": entry.result or entry.error}
