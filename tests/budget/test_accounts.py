@@ -29,6 +29,14 @@ def test_set_keeps_the_rest_of_config_yaml(crew, text, encoding, newline):
     assert crew.json("budget", "show")["budget"] == {"daily_usd": 2.5, "hard_cap": False}
     assert re.findall("#.*", config.read_text()) == re.findall("#.*", text)
     assert (OTHERS in config.read_text()) == (OTHERS in text)
+    assert "monthly_usd" not in config.read_text()
+
+
+@pytest.mark.parametrize("budget", ["budget:\n  daily_usd: 1\n", "budget: {daily_usd: 1, monthly_usd: 9}\n", ""])
+def test_removing_the_last_cap_leaves_nothing_behind(crew, budget):
+    (crew.path / "config.yaml").write_text(OTHERS + budget)
+    assert crew("budget", "set", "--daily", "none", "--monthly", "none").code == 0
+    assert (crew.path / "config.yaml").read_text().rstrip() == OTHERS.rstrip()
 
 
 @pytest.mark.parametrize(

@@ -265,3 +265,13 @@ def test_two_hundred_racing_runs_in_four_processes_stay_under_a_cap_and_use_most
     assert spent(crew) == pytest.approx(billed) == sum(cost for *_, cost in ended)
     made = len(model.requests)
     assert Counter(tuple(run[:2]) for run in ended) == {("succeeded", None): made, ("failed", "budget"): 200 - made}
+
+
+def test_a_cap_that_refuses_before_the_warning_is_told_of_once(crew, model, chats):
+    crew.configure_model(**BY_THE_WORD)
+    crew.configure(budget={"daily_usd": 0.15}, approvals={"notify": "notify:telegram"})
+    model.says(costing(0.06))
+    assert crew.json("run", "Go", "--max-cost", 0.01)["reason"] == "budget"
+    assert [crew.json("run", "Go")["reason"] for _ in range(3)] == [None, "budget", "budget"]
+    [told] = chats.telegram
+    assert "refused" in told["text"] and "budget set --daily" in told["text"]

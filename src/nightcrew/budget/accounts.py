@@ -1,5 +1,6 @@
 """Showing and changing budgets. With no persona, it is the budget over all personas."""
 
+import re
 from collections.abc import Mapping
 from datetime import timedelta
 from io import StringIO
@@ -97,10 +98,18 @@ def _edit_config(home: Home, values: dict[str, Any]) -> None:
     try:
         part = yaml.load("".join(lines[first:last])) or {}
         budget = part["budget"] = part.get("budget") or {}
-        # Deleting a key would take the comments below it along. One with no value counts as left out.
+        # Deleting a key would take the comments below it along, so it is emptied here and cut from the text below.
         budget.update({key: value for key, value in values.items() if value is not None or key in budget})
         yaml.dump(part, written := StringIO())
-        yaml.load(text := "".join([*lines[:first], written.getvalue(), *lines[last:]]))
+        yaml.load(text := "".join([*lines[:first], _without_empty_keys(written.getvalue()), *lines[last:]]))
     except YAMLError:
         raise UsageError(f"{path}: Its YAML is too intricate to edit safely. Set `budget` there by hand.") from None
     replace_file(path, text)
+
+
+def _without_empty_keys(text: str) -> str:
+    """Their comments stay. A `budget` with nothing left in it goes too."""
+    keys = "|".join(Budget.model_fields)
+    text = re.sub(rf"(?m)^ +(?:{keys}): *\n|(?<= )(?:{keys}): +(?=#)", "", text)
+    text = re.sub(rf"\b(?:{keys}): null(?:, )?", "", text).replace(", }", "}")
+    return re.sub(r"\Abudget:(?: \{\})?\n\Z", "", text)

@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 from sqlalchemy import RowMapping, bindparam, select
 
 from nightcrew.budget import caps, ledger, notices
-from nightcrew.budget.caps import PER_CALL, Cap
+from nightcrew.budget.caps import MAX_COST, PER_CALL, Cap
 from nightcrew.budget.ledger import Payer, reservations
 from nightcrew.errors import NightcrewError, UsageError
 from nightcrew.home import Home
@@ -127,7 +127,10 @@ def _try(home: Home, payer: Payer, quote: Quote) -> Ticket | Cap:
             return Ticket(payer, granted, in_force, tightest if granted != quote else None, reservation)
     cap = next(cap for cap in hard if need > room[cap])
     left = "" if cap.key == PER_CALL else f", which has {format_cost(max(room[cap], 0))} left"
-    raise BudgetError(f"The next model call could cost {format_cost(need)}: too much for {cap}{left}. {cap.mend}", cap)
+    cause = f"could cost {format_cost(need)}: too much for {cap}{left}. {cap.mend}"
+    if cap.key != MAX_COST:  # a cap can refuse long before the warning at 80% is due
+        notices.once(home, payer, cap, "refused", f"Model calls are being refused. One {cause}")
+    raise BudgetError(f"The next model call {cause}", cap)
 
 
 def _hold(home: Home, payer: Payer, quote: Quote) -> str:

@@ -1,6 +1,5 @@
-"""Telling a person, once, that a cap is nearly spent or was passed."""
+"""Telling a person, once, that a cap is nearly spent, was passed, or refuses calls."""
 
-import logging
 import time
 from collections.abc import Sequence
 
@@ -11,16 +10,13 @@ from nightcrew.budget.caps import MAX_COST, PER_CALL, Cap
 from nightcrew.budget.ledger import Payer, budget_notices
 from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import Message
-from nightcrew.delivery.routes import resolve_routes
-from nightcrew.errors import UsageError
 from nightcrew.home import Home
+from nightcrew.policy.notices import notify_routes
 from nightcrew.runs.lifecycle import id_for
-from nightcrew.runs.spec import RunSpec
 from nightcrew.units import format_cost
 
 WARN_AT_PERCENT = 80
 _GIVEN = select(budget_notices).where(budget_notices.c.id == bindparam("id"))
-log = logging.getLogger(__name__)
 
 
 def give(home: Home, payer: Payer, in_force: Sequence[Cap], model: str, cost: int | None) -> list[str]:
@@ -38,17 +34,18 @@ def give(home: Home, payer: Payer, in_force: Sequence[Cap], model: str, cost: in
             level, text = "near", f"Past {WARN_AT_PERCENT}% of {cap}: {format_cost(spent)} is spent."
         else:
             continue
-        notice = id_for(f"budget {cap.persona} {cap.key} {cap.limit} {cap.period(home)} {level}")
-        if not home.db.row(_GIVEN, {"id": notice}):
-            home.db.execute(budget_notices.insert(), {"id": notice})
-            _notify(home, payer, Message(notice, "Budget", text, time.time(), {"run_id": payer.run_id}))
+        if once(home, payer, cap, level, text):
             given.append(text)
     return given
 
 
-def _notify(home: Home, payer: Payer, message: Message) -> None:
-    try:
-        routes = resolve_routes(home.config.approvals.notify or "", RunSpec(cwd=str(home.path)))
-    except UsageError as error:
-        return log.warning("approvals.notify: %s", error)
-    outbox.post(home, routes, message, kind="budget", run_id=payer.root)
+def once(home: Home, payer: Payer, cap: Cap, level: str, text: str) -> bool:
+    """Whether this is the first notice of its level for the cap's period and amount."""
+    notice = id_for(f"budget {cap.persona} {cap.key} {cap.limit} {cap.period(home)} {level}")
+    with home.db.write():
+        if home.db.row(_GIVEN, {"id": notice}):
+            return False
+        home.db.execute(budget_notices.insert(), {"id": notice})
+        message = Message(notice, "Budget", text, time.time(), {"run_id": payer.run_id})
+        outbox.post(home, notify_routes(home), message, kind="budget", run_id=payer.root)
+    return True

@@ -5,6 +5,8 @@ import re
 import time
 from contextvars import ContextVar
 
+from sqlalchemy import func, select
+
 from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import Message, kind_of
 from nightcrew.delivery.routes import REPLY_TO, Route, resolve_routes
@@ -12,13 +14,16 @@ from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.policy.approvals import Approval, approvals
 from nightcrew.runs import records
+from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import runs
 from nightcrew.runs.tools import as_text
 from nightcrew.text import clip, one_line, visible
 from nightcrew.units import format_time
 
 CALL_SHARE = 1200
 MOST_BUTTONS = 8
+MOST_OF_A_BATCH = 5
 attended = ContextVar("attended", default=False)  # a person at a terminal will be asked in place
 log = logging.getLogger(__name__)
 
@@ -26,26 +31,41 @@ log = logging.getLogger(__name__)
 def tell(home: Home, approval: Approval) -> None:
     """Queue the notice of a pending entry, once."""
     if approval.told_at or approval.state != "pending" or attended.get():
-        return None
-    try:
-        routes = _routes(home, approval)
-    except UsageError as error:  # the run must still wait, and `doctor` reports this
-        return log.warning("approvals.notify: %s", error)
+        return
+    run = records.get(home, approval.root)
+    if not (routes := _routes(home, run)) or (room := _room(home, run)) <= 0:
+        return
+    more = "\n\nMore of its batch may wait, with no notice: see `nightcrew approvals list`." if room == 1 else ""
     title = f"{approval.job or 'A run'} {'has a question' if approval.is_question else 'needs approval'}"
     facts = {"run_id": approval.run_id, "job": approval.job, "status": "waiting", "approval_id": approval.id}
     with home.db.write():
         for route in routes:
             buttons = _buttons(home, approval, route)
-            message = Message(approval.id, title, _text(home, approval), approval.enqueued_at, facts, buttons)
+            message = Message(approval.id, title, _text(home, approval) + more, approval.enqueued_at, facts, buttons)
             outbox.post(home, [route], message, kind="approval", run_id=approval.root)
-        if routes:
-            home.db.execute(approvals.update().where(approvals.c.id == approval.id).values(told_at=time.time()))
+        home.db.execute(approvals.update().where(approvals.c.id == approval.id).values(told_at=time.time()))
 
 
-def _routes(home: Home, approval: Approval) -> list[Route]:
+def notify_routes(home: Home) -> list[Route]:
+    try:
+        return resolve_routes(home.config.approvals.notify or "", RunSpec(cwd=str(home.path)))
+    except UsageError as error:  # the run must go on, and `doctor` reports this
+        log.warning("approvals.notify: %s", error)
+        return []
+
+
+def _room(home: Home, run: Run) -> int:
+    """For more notices. A batch whose every item asks must not send a thousand."""
+    if not (batch := run.spec.notes.get("batch")):
+        return MOST_OF_A_BATCH
+    of_batch = (runs.c.id == approvals.c.root, runs.c.spec["notes"]["batch"]["id"].as_string() == batch["id"])
+    told = select(func.count()).where(approvals.c.state == "pending", approvals.c.told_at.is_not(None), *of_batch)
+    return MOST_OF_A_BATCH - int(home.db.value(told))
+
+
+def _routes(home: Home, run: Run) -> list[Route]:
     """Someone who is talking to the run from a chat is asked there, and not a second time on the same channel."""
-    routes = resolve_routes(home.config.approvals.notify or "", RunSpec(cwd=str(home.path)))
-    run = records.get(home, approval.root)
+    routes = notify_routes(home)
     if run.job and not routes:  # like its failures: else a job just falls silent
         routes = [route for route in resolve_routes(run.spec.output, run.spec) if route.kind == "notify"]
     if target := run.spec.notes.get(REPLY_TO):
@@ -65,8 +85,10 @@ def _text(home: Home, approval: Approval) -> str:
     call, short_id = clip(call_in_full(approval), CALL_SHARE), approval.id[:8]
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", call)), default=0))
     command = f"answer {short_id} TEXT" if approval.is_question else f"approve {short_id}"
+    whose = f" of the job `{approval.job}`" if approval.job else ""
     return (
-        f"Run {approval.run_id[:8]} waits on `{approval.tool}` until {format_time(approval.expires_at, home.zone)}.\n\n"
+        f"Run {approval.root[:8]}{whose} waits on `{approval.tool}` "
+        f"until {format_time(approval.expires_at, home.zone)}.\n\n"
         f"{fence}\n{call}\n{fence}\n\n`nightcrew approvals {command}`, or `deny`; `show` gives all of it."
     )
 
