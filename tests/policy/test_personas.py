@@ -1,5 +1,9 @@
 import pytest
 
+from nightcrew.policy.rules import TOOLS
+from nightcrew.runs.session import toolbox
+from nightcrew.runs.spec import RunSpec
+
 HAL0 = """[persona]
 id = "ops"
 colour = "red"
@@ -37,3 +41,26 @@ def test_show_prints_a_template(crew):
     (crew.path / "personas" / "mine.toml").write_text(template.replace('"read-only"', '"mine"'))
     found = {p["id"]: (p["active"], p["error"]) for p in crew.json("personas", "list")}
     assert found == {name: (name == "default", None) for name in ("autonomous", "default", "mine", "read-only")}
+
+
+@pytest.mark.parametrize(
+    ("lines", "code", "said"),
+    [
+        ('[persona.approval]\ndeny = ["shel_exec(rm *)"]', 2, "Did you mean 'shell_exec'?"),
+        ('[persona.approval]\nrequire_approval = ["Write_File"]', 2, "Did you mean 'write_file'?"),
+        ('[persona.approval]\ndeny = ["Bash(rm *)"]', 0, "has no effect"),
+        ('[persona.approval]\nauto_approve = ["shel_exec"]', 0, "has no effect"),
+        ('[persona.tools]\nallowed = ["shell_exec(ls *)"]', 2, "would allow the whole tool"),
+    ],
+)
+def test_a_rule_that_would_not_do_what_it_says_is_named(crew, lines, code, said):
+    (crew.path / "personas" / "ops.toml").write_text(f'[persona]\nid = "ops"\n{lines}\n')
+    ran = crew("run", "Go", "--persona", "ops")
+    assert (ran.code, "ops.toml:4" in ran.err, said in ran.err) == (code, True, True)
+
+
+def test_rules_may_name_every_real_tool_whether_or_not_it_is_offered(crew, persona):
+    assert set(toolbox(crew.home, RunSpec(by_person=True))) <= set(TOOLS)
+    crew.configure(mcp_servers={"wiki": {"command": "true"}})
+    persona(deny=["remote_*", "bus_send", "wiki_delete", "wi*", "*_delete_*", "agent_fetch"])
+    assert crew.json("personas", "show")["warnings"] == []

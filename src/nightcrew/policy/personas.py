@@ -13,7 +13,8 @@ from nightcrew.config.settings import Budget, Names
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.policy.guard import refuse_inside_a_run
-from nightcrew.policy.rules import Rule, read_rules
+from nightcrew.policy.rules import TOOLS, Rule, read_rules
+from nightcrew.runs import plugins
 from nightcrew.runs.spec import RunSpec
 from nightcrew.text import read_text, replace_file
 
@@ -33,12 +34,19 @@ def _readable(texts: list[str]) -> list[str]:
 Rules = Annotated[Names, AfterValidator(_readable)]
 
 
+def _whole_tools(texts: list[str]) -> list[str]:
+    for rule in read_rules(texts):
+        if rule.glob:
+            raise ValueError(f"'{rule.text}' would allow the whole tool. Put patterns under [persona.approval]")
+    return texts
+
+
 class Prompt(Strict):
     system: str = ""
 
 
 class Tools(Strict):
-    allowed: Rules = ["*"]
+    allowed: Annotated[Rules, AfterValidator(_whole_tools)] = ["*"]
 
 
 class Memory(Strict):
@@ -126,11 +134,24 @@ def examine(home: Home, persona_id: str) -> tuple[Persona, list[str]]:
         raise UsageError(
             f"{place}: The id is '{persona.id}', but the file is named '{persona_id}'. Make them the same."
         )
-    lists = persona.approval
-    for rule in read_rules([*persona.tools.allowed, *lists.auto_approve, *lists.require_approval, *lists.deny]):
-        if rule.foreign:
-            warnings.append(f"{path}: The rule '{rule.text}' names no tool of nightcrew, and has no effect.")
+    limits = [*persona.approval.require_approval, *persona.approval.deny]
+    for written in (*persona.tools.allowed, *persona.approval.auto_approve, *limits):
+        if _names_a_tool(home, rule := Rule.of(written)):
+            continue
+        line = text.count("\n", 0, max(text.find(written), 0)) + 1
+        problem = f"{path}:{line}: The rule '{rule.text}' names no tool of nightcrew"
+        meant = get_close_matches(rule.tools[0].lower(), TOOLS, cutoff=0.8)
+        if meant and written in limits and not rule.foreign:  # a limit with no effect would widen the rights
+            raise UsageError(f"{problem}. Did you mean '{meant[0]}'?")
+        warnings.append(f"{problem}, and has no effect.")
     return persona, warnings
+
+
+def _names_a_tool(home: Home, rule: Rule) -> bool:
+    """The tools of MCP servers and of other agents are known only by how they start."""
+    families = tuple(f"{name}_" for name in ("agent", *home.config.mcp_servers))
+    guessed = rule.tools[0].startswith((*families, "*"))
+    return guessed or rule.names(*TOOLS, *plugins.INSTALLED.names(), *plugins.registered, *families)
 
 
 def _read_toml(path: Path, text: str) -> dict[str, Any]:
