@@ -91,6 +91,8 @@ def test_a_subset_serves_one_namespace_and_nothing_else(crew):
     assert (found.content[0].text, other.code) == ("Likes tea.", types.INVALID_PARAMS)
     assert crew("memory", "show", "--namespace", "guest").out == "Likes tea.\n"
     assert crew("memory", "show").out == ""
+    audited = [(row["tool"], row["outcome"], row["client_id"]) for row in crew.json("audit", "list")]
+    assert audited[::2] == [("cron_list", "invalid", "mcp:nightcrew"), ("memory_write", "executed", "mcp:nightcrew")]
 
 
 def test_a_remote_job_is_started_followed_and_kept_from_other_callers(crew):

@@ -12,6 +12,7 @@ from mcp.server.stdio import stdio_server
 from nightcrew.bus import mailboxes
 from nightcrew.errors import NightcrewError, UsageError, unknown
 from nightcrew.home import Home
+from nightcrew.policy import audit
 from nightcrew.remote.faults import RefusedError
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import FunctionTool, as_text
@@ -39,17 +40,25 @@ def build_server(
         return types.ListToolsResult(tools=[_listed(name, tool) for name, tool in tools.items()])
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
+        def audited(outcome: str, detail: str | None = None) -> None:
+            args, caller = params.arguments or {}, str(rights.creator)
+            audit.record(home, params.name, args, outcome, run_id=None, client_id=caller, detail=detail)
+
         try:
             if (tool := tools.get(params.name)) is None:
                 raise unknown("tool", params.name, tools)
             arguments = tool.arguments(params.arguments or {})
         except UsageError as error:
+            audited("invalid", str(error))
             raise MCPError(types.INVALID_PARAMS, str(error)) from None
         try:
             result = tool.function(**arguments)
-            return _answer(home, await result if inspect.isawaitable(result) else result)
+            result = await result if inspect.isawaitable(result) else result
         except NightcrewError as error:
+            audited("failed", str(error))
             return _answer(home, error.as_json() if isinstance(error, RefusedError) else str(error), failed=True)
+        audited("executed")
+        return _answer(home, result)
 
     return Server("nightcrew", version=version("nightcrew"), on_list_tools=list_tools, on_call_tool=call_tool)
 
