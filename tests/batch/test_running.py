@@ -177,3 +177,12 @@ def test_retention_prunes_a_finished_batch_and_keeps_one_that_can_go_on(crew, mo
     assert [found["status"] for found in crew.json("batch", "list")] == ["paused"]
     model.says("Done.")
     assert (crew("batch", "resume").code, batch.column("output")) == (0, ["Done."])
+
+
+@pytest.mark.both_databases
+def test_the_cost_includes_subagents(crew, model, batch):
+    model.says(
+        lambda asked: "Done." if asked.turn or "Child" in asked.prompt else call("spawn_subagent", prompt="Child")
+    )
+    assert batch("ab", "--json").json["cost_usd"] == crew.json("budget", "show")["spend"]["today_usd"]
+    assert len(model.requests) == 6

@@ -1,5 +1,6 @@
 import os
 import pty
+import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -83,15 +84,74 @@ def test_a_run_cannot_approve_or_activate(crew, gated, monkeypatch):
     assert "Refused" in crew("personas", "activate", "autonomous").err
 
 
-def test_a_terminal_is_asked_in_place(crew, gated):
+def at_a_terminal(crew, arguments, *answers):
+    """The exit code and the screen of a command, with an answer for each prompt. None is Ctrl-C."""
     ours, theirs = pty.openpty()
-    process, screen = crew.spawn("run", "Count", stdin=theirs, stderr=theirs), b""
+    process, screen = crew.spawn(*arguments, stdin=theirs, stderr=theirs), b""
     os.close(theirs)
-    while b"Run it?" not in screen:
-        screen += os.read(ours, 4096)
-    os.write(ours, b"y\n")
-    assert (process.wait(), gated.read_text()) == (0, "x\n")
+    for asked, answer in enumerate(answers, 1):
+        while screen.count(b"Run it?") < asked:
+            screen += os.read(ours, 4096)
+        os.write(ours, f"{answer}\n".encode()) if answer else process.send_signal(signal.SIGINT)
+    with suppress(OSError):
+        while chunk := os.read(ours, 4096):
+            screen += chunk
     os.close(ours)
+    return process.wait(), screen.decode()
+
+
+def test_a_terminal_is_asked_in_place(crew, gated):
+    assert (at_a_terminal(crew, ["run", "Count"], "y")[0], gated.read_text()) == (0, "x\n")
+
+
+def test_a_question_that_is_left_with_ctrl_c_is_sent_on(crew, gated, chats):
+    crew.configure(approvals={"notify": "notify:telegram"})
+    assert (at_a_terminal(crew, ["run", "Count"], None)[0], len(chats.telegram)) == (130, 1)
+
+
+def test_a_batch_asks_in_place_and_always_answers_for_the_items_after(crew, gated):
+    (crew.work / "in.txt").write_text("a\nb\nc\nd")
+    code, screen = at_a_terminal(crew, ["batch", "run", "--input", "in.txt", "--prompt", "Count"], "n", "a")
+    assert (code, gated.read_text(), screen.count("Run it?")) == (0, "x\n" * 3, 2)
+    assert "4 of 4 succeeded" in screen
+
+
+@pytest.mark.both_databases
+def test_a_batch_that_waits_sends_a_few_notices_with_no_daemon(crew, gated, chats):
+    crew.configure(approvals={"notify": "notify:telegram"})
+    ran = crew("batch", "run", "--input", "-", "--prompt", "Count", stdin=b"a\n" * 7)
+    assert (ran.code, len(crew.json("approvals", "list"))) == (3, 7)
+    assert ["More of its batch" in message["text"] for message in chats.telegram] == [False] * 4 + [True]
+
+
+def test_a_notice_has_buttons_or_a_link(crew, gated, chats):
+    crew.configure(approvals={"notify": "notify:telegram,discord"}, server={"public_url": "http://127.0.0.1:9/crew"})
+    crew("cron", "add", "--name", "count", "--schedule", "@daily", "--prompt", "Count")
+    crew("cron", "run", "count")
+    entry, [told], [linked] = waiting(crew), chats.telegram, chats.discord
+    pressed = [button["callback_data"] for row in told["reply_markup"]["inline_keyboard"] for button in row]
+    assert pressed == [f"{verb}:{entry['id']}" for verb in ("approve", "always", "deny")]
+    assert "of the job count" in told["text"]
+    assert f"http://127.0.0.1:9/crew/approvals/{entry['id']}" in linked["content"]
+
+
+def test_subagents_park_their_root_and_each_gets_its_own_answer(crew, model, gated):
+    def step(asked):
+        if asked.turn:
+            return " ".join(asked.results)
+        if asked.prompt.startswith("Parent"):
+            return [call("spawn_subagent", prompt=name) for name in "ab"]
+        return call("shell_exec", command=f"echo {asked.prompt[0]} >> count")
+
+    model.says(step)
+    ran = crew("run", "Parent", "--json")
+    assert (ran.code, "2 wait for you" in ran.err) == (3, True)
+    first, second = sorted(approvals.pending(crew.home, ran.json["id"]), key=lambda entry: entry.summary)
+    approvals.approve(crew.home, first.id, by="test", wake=False)
+    approvals.deny(crew.home, second.id, "Not b.", by="test", wake=False)
+    done = crew.json("runs", "resume", ran.json["id"])
+    assert (done["status"], "Not b." in done["output"], gated.read_text()) == ("succeeded", True, "a\n")
+    assert crew("runs", "list").out.count(f"↳ {done['id'][:8]}") == 2
 
 
 def test_verify_names_the_first_row_that_was_removed_or_altered(crew, model):

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sqlalchemy import bindparam, or_, select
+from sqlalchemy import Select, bindparam, or_, select
 
 from nightcrew.batch import operations, records, template
 from nightcrew.batch.faults import PASSING, shared_fault
@@ -14,6 +14,8 @@ from nightcrew.batch.output import Output
 from nightcrew.batch.records import Batch, Item, Status
 from nightcrew.batch.tables import batches, items
 from nightcrew.batch.throttle import Throttle
+from nightcrew.delivery.courier import Courier
+from nightcrew.delivery.outbox import outbox
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle, owners
@@ -55,6 +57,7 @@ class Driver:
                     await self._work()
             finally:
                 self._release()
+            await self._send_notices(select(items.c.run_id).where(items.c.batch_id == self.batch.id))
         return records.get(self.home, self.batch.id)
 
     def _claim(self) -> bool:
@@ -147,7 +150,7 @@ class Driver:
             if due and run.status != "running":
                 run = await self.worker.drive(run.id)
             elif run.waits_for_person:
-                return
+                return await self._send_notices([run.id])
             else:  # another worker has it, or it waits for a time
                 await asyncio.sleep(POLL)
                 lifecycle.reap(self.home)
@@ -159,6 +162,11 @@ class Driver:
             self._again.append({**row, "run_id": run.id})
         elif fault:
             self._stop(run.error, passing=fault in PASSING)
+
+    async def _send_notices(self, run_ids: list[str] | Select[Any]) -> None:
+        """Those about approvals and budgets, if there is no daemon to do it."""
+        if not owners.daemon_runs(self.home):
+            await Courier(self.home, outbox.c.run_id.in_(run_ids)).flush()
 
     def _stop(self, error: str | None, *, passing: bool = False) -> None:
         """Start no more items. A batch that nobody watches tries again by itself after an outage."""

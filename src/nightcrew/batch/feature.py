@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import bindparam, select
 
 from nightcrew.batch.faults import shared_fault
+from nightcrew.batch.records import cost_of_tree
 from nightcrew.batch.tables import batches, items
 from nightcrew.home import Home
 from nightcrew.runs.feature import Feature
@@ -16,8 +17,12 @@ from nightcrew.runs.session import Session
 if TYPE_CHECKING:
     from nightcrew.batch.background import Service
 
-_RECORD = items.update().where(
-    items.c.batch_id == bindparam("batch"), items.c.position == bindparam("at"), items.c.run_id == bindparam("run")
+_RECORD = (
+    items.update()
+    .where(
+        items.c.batch_id == bindparam("batch"), items.c.position == bindparam("at"), items.c.run_id == bindparam("run")
+    )
+    .values(cost=cost_of_tree(bindparam("run")))
 )
 _STATUS = select(batches.c.status).where(batches.c.id == bindparam("id"))
 
@@ -43,9 +48,8 @@ class Batches(Feature):
     def finished(self, home: Home, run: Run) -> None:
         if not (note := run.stored_spec.get("notes", {}).get("batch")):
             return
-        result = {"cost": run.cost}
-        if not shared_fault(home, run):  # which is no result: a resume carries the run on
-            result |= {key: getattr(run, key) for key in ("status", "output", "error")}
+        # A shared fault is no result: a resume carries the run on.
+        result = {} if shared_fault(home, run) else {key: getattr(run, key) for key in ("status", "output", "error")}
         home.db.execute(_RECORD, {"batch": note["id"], "at": note["index"], "run": run.id, **result})
         if home.db.value(_STATUS, {"id": note["id"]}) == "waiting":
             from nightcrew.batch.operations import wake

@@ -96,8 +96,15 @@ def each_item(home: Home, batch_id: str, *conditions: ColumnElement[bool], start
         start = page[-1]["position"] + 1
 
 
+def cost_of_tree(root: ColumnElement[str]) -> ColumnElement[Any]:
+    """An item's run with its subagents. It is null if any price is unknown."""
+    tree = runs.alias()
+    known = case((func.count(tree.c.cost) == func.count(), func.sum(tree.c.cost)))
+    return select(known).where(tree.c.root == root).scalar_subquery()
+
+
 def tally(home: Home, batch_id: str) -> Tally:
-    cost = items.c.earlier_cost + case((runs.c.id.is_(None), items.c.cost), else_=runs.c.cost)
+    cost = items.c.earlier_cost + case((runs.c.id.is_(None), items.c.cost), else_=cost_of_tree(runs.c.id))
     each = select(STANDING.label("standing"), cost.label("cost")).select_from(WITH_RUNS)
     rows = each.where(items.c.batch_id == batch_id).subquery()
     sums = (func.count().label("items"), func.count(rows.c.cost).label("priced"), func.sum(rows.c.cost).label("cost"))

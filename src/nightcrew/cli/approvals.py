@@ -21,6 +21,7 @@ from nightcrew.home import Home
 from nightcrew.policy import approvals, grants, notices
 from nightcrew.policy.approvals import Approval
 from nightcrew.text import one_line, visible
+from nightcrew.units import format_time
 
 app = typer.Typer()
 Id = Annotated[str, typer.Argument(metavar="ID", help="An id, or the start of one.")]
@@ -51,11 +52,16 @@ def show(approval_id: Id, json: Json = False) -> None:
     """Show the whole call, with control characters made visible."""
     home = open_home()
     approval = approvals.expire(home, approvals.find(home, approval_id), wake=True)
-    entry = approvals.describe(home, approval)
     if json:
-        return print_json(entry)
-    left_out = ("args", "summary", "root", "hit_count")
-    print_fields({name: visible(str(value or "")) for name, value in entry.items() if name not in left_out})
+        return print_json(approvals.describe(home, approval))
+    times = {name: getattr(approval, f"{name}_at") for name in ("enqueued", "expires", "decided")}
+    fields = (
+        {"id": approval.id, "status": approval.state, "tool": approval.tool, "why": approval.why}
+        | {"run": approval.run_id, "job": approval.job, "agent": approval.client_id, "persona": approval.persona}
+        | {name: moment and format_time(moment, home.zone) for name, moment in times.items()}
+        | {"decided by": approval.decided_by, "result": approval.result, "error": approval.error}
+    )
+    print_fields({name: visible(value or "") for name, value in fields.items()})
     say(f"\n{notices.call_in_full(approval)}")
 
 

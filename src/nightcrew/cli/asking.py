@@ -6,6 +6,7 @@ import os
 import sys
 import termios
 import time
+from contextlib import suppress
 
 from nightcrew.cli.common import tell, warn
 from nightcrew.cli.watch import progress_lines
@@ -14,7 +15,7 @@ from nightcrew.delivery.foreground import drive_and_deliver
 from nightcrew.delivery.outbox import outbox
 from nightcrew.errors import ConflictError
 from nightcrew.home import Home
-from nightcrew.policy import approvals, notices
+from nightcrew.policy import approvals, grants, notices
 from nightcrew.policy.approvals import Approval
 from nightcrew.runs import dispatch, records
 from nightcrew.runs.records import Run
@@ -62,18 +63,26 @@ async def ask_pending(home: Home, run_id: str) -> bool:
     finally:
         for approval in approvals.pending(home, run_id):
             notices.tell(home, approval)
-    if settled < len(waiting):
-        await Courier(home, outbox.c.run_id == run_id).flush()
+        if settled < len(waiting):  # also after Ctrl-C, or when the terminal has gone
+            await Courier(home, outbox.c.run_id == run_id).flush()
     return settled > 0
 
 
 async def _ask(home: Home, approval: Approval) -> bool:
+    if not _waits(home, approval):
+        return True
+    if grants.covers(home, approval.persona or "", approval.job, approval.tool, approval.subject):
+        with suppress(ConflictError):  # "always" was said to the same call a moment ago
+            approvals.approve(home, approval.id, by=this_user(), wake=False)
+        return True
     if approval.is_question:
         numbered = [f"  {number}. {option}" for number, option in enumerate(approval.options, 1)]
         tell("\n".join([f"\n{approval.args.get('question', '')}", *numbered]), "yellow")
         prompt = "Your answer (Ctrl-D to answer later): "
     else:
-        tell(f"\n{approval.tool} needs your approval. {approval.why}\n{notices.call_in_full(approval)}", "yellow")
+        whose = "" if approval.run_id == approval.root else f"Subagent {approval.run_id[:8]}: "
+        tell(f"\n{whose}{approval.tool} needs your approval. {approval.why}", "yellow")
+        tell(notices.call_in_full(approval), "yellow")
         prompt = "Run it? [y]es, [a]lways, [n]o [reason], [l]ater: "
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead was not typed about this
     while (typed := await _read_line(home, approval, prompt)) is not None:
@@ -127,5 +136,9 @@ async def _read_line(home: Home, approval: Approval, prompt: str) -> str | None:
             line = os.read(sys.stdin.fileno(), 65536)
             return line.decode(errors="replace").strip() if line else None
         return None
+    except asyncio.CancelledError:
+        with suppress(OSError):
+            print(file=sys.stderr)
+        raise
     finally:
         loop.remove_reader(sys.stdin)

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import sys
 import time
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,13 +18,18 @@ from nightcrew.batch.driver import Driver
 from nightcrew.batch.operations import Options, Plan
 from nightcrew.batch.records import Batch
 from nightcrew.batch.tables import items
+from nightcrew.cli.asking import ask_pending, at_a_terminal
 from nightcrew.cli.batch_progress import counts_in_words, watch
 from nightcrew.cli.common import Json, Limit, print_fields, print_json, print_table, say, short_time, tell
 from nightcrew.cli.options import RUN_OPTIONS, taking, text
 from nightcrew.config.fields import parse
-from nightcrew.errors import UsageError
+from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
+from nightcrew.policy import approvals
+from nightcrew.runs import lifecycle
+from nightcrew.runs import records as run_records
 from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tools import as_text
 from nightcrew.text import clip, decode, one_line
 from nightcrew.units import format_cost, iso
 
@@ -195,19 +201,40 @@ def _see_through(home: Home, batch: Batch, *, detach: bool, json: bool, drive: b
         return print_json(records.describe(home, batch)) if json else say(batch.id)
     tell(f"Batch {batch.id}: {batch.total:,} item{'s' * (batch.total != 1)}, {batch.concurrency} at a time.")
     try:
-        asyncio.run(_attend(home, batch, Driver(home, batch) if drive else None))
+        asyncio.run(_attend(home, batch, drive=drive, ask=not json))
     except (KeyboardInterrupt, asyncio.CancelledError):
         _report(home, records.get(home, batch.id), json=json)
         raise typer.Exit(130) from None
     raise typer.Exit(_report(home, records.get(home, batch.id), json=json))
 
 
-async def _attend(home: Home, batch: Batch, driver: Driver | None) -> None:
+async def _attend(home: Home, batch: Batch, *, drive: bool, ask: bool) -> None:
     task = asyncio.current_task()
     assert task is not None
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+    await _follow(home, batch, Driver(home, batch) if drive else None)
+    while ask and records.get(home, batch.id).status == "waiting" and await _ask(home, batch):
+        with suppress(ConflictError):  # the daemon was first
+            batch = operations.resume(home, batch.id, Options(), background=False)
+        await _follow(home, batch, Driver(home, batch))
+
+
+async def _ask(home: Home, batch: Batch) -> bool:
+    """Ask in place what its items wait for, until one is put off. True if any was settled."""
+    settled = False
+    for row in records.each_item(home, batch.id, records.STANDING == "waiting") if at_a_terminal() else ():
+        if approvals.pending(home, row["run_id"]):
+            tell(f"\nItem {row['position']}: {one_line(as_text(row['item']))}")
+            if not await ask_pending(home, row["run_id"]):
+                break
+            lifecycle.wake(home, run_records.get(home, row["run_id"]))
+            settled = True
+    return settled
+
+
+async def _follow(home: Home, batch: Batch, driver: Driver | None) -> None:
     watching = asyncio.create_task(watch(home, batch, driver.throttle if driver else None))
     try:
         if driver:

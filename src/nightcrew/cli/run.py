@@ -15,6 +15,7 @@ from nightcrew.cli.watch import Terminal, delivery_in_words, status_in_words, us
 from nightcrew.config.fields import parse
 from nightcrew.home import Home
 from nightcrew.models import catalog
+from nightcrew.policy import approvals
 from nightcrew.runs import dispatch, lifecycle, records
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
@@ -69,10 +70,12 @@ def report(home: Home, run: Run, *, json: bool, shown: str = "") -> int:
     tell(f"Run {run.id} {status_in_words(run.status, run.reason)}: {usage_in_words(run, described)}")
     if run.error:
         tell(run.error, "red" if run.finished else "yellow")
+    if run.waits_for_person and (count := len(approvals.pending(home, run.id))) > 1:
+        tell(f"{count} wait for you in all. See `nightcrew approvals list`.", "yellow")
     if run.status == "interrupted":
         tell(f"Continue it with `nightcrew runs resume {run.id}`.", "yellow")
-    for delivery in described["deliveries"]:
-        (tell if delivery["status"] in ("sent", "suppressed") else warn)(delivery_in_words(delivery))
+    for words, status in {delivery_in_words(each): each["status"] for each in described["deliveries"]}.items():
+        (tell if status in ("sent", "suppressed") else warn)(words)
     if any(delivery["status"] == "pending" for delivery in described["deliveries"]):
         tell("A daemon goes on trying, and so does `nightcrew deliveries retry`.")
     return 0 if run.status in ("succeeded", "skipped") else 3 if run.waits_for_person else 1

@@ -48,7 +48,7 @@ def print_runs(home: Home, *conditions: Any, limit: int, json: bool) -> None:
         (
             run.id[:8] if run.id.isalnum() else run.id[:11],
             status_in_words(run.status, run.reason),
-            run.job,
+            run.job or (run.parent and f"↳ {run.parent[:8]}"),
             short_time(iso(run.started_at or run.created_at, home.zone)),
             None if run.cost is None else format_cost(run.cost),
             one_line(run.error or run.output or run.spec.prompt, 60),
