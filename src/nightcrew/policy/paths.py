@@ -15,6 +15,8 @@ from nightcrew.runs.session import Session
 _PROTECTED = (
     "config.yaml",
     ".env",
+    "server.token",
+    "server.url",
     "personas",
     "agents",
     *(f"nightcrew.db{end}" for end in ("", "-wal", "-shm", "-journal")),
