@@ -51,7 +51,7 @@ def test_memory_guide_and_context_reach_a_prompt_whose_start_is_stable(crew, mod
 def test_the_first_request_is_small_and_has_an_output_limit(crew, model):
     crew("run", "Say hi")
     assert model.last.size <= 6300
-    assert (model.last.get("max_completion_tokens") or model.last["max_tokens"]) == 4096
+    assert model.last["max_tokens"] == 4096
 
 
 def test_tools_narrows_what_is_offered_and_what_runs(crew, model):

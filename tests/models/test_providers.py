@@ -50,6 +50,41 @@ def test_anthropic_caches_gets_its_signed_thinking_back_and_is_priced(crew):
     assert api.bodies[1]["messages"][2]["content"][0]["tool_use_id"] == "toolu_1"
 
 
+def test_openai_gets_its_encrypted_reasoning_back_through_the_responses_api(crew):
+    def response(*output):
+        usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
+        return {
+            "id": "r",
+            "object": "response",
+            "created_at": 1,
+            "model": "gpt-6.1-terra",
+            "status": "completed",
+            "output": output,
+            "usage": usage,
+        }
+
+    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
+    use = {
+        "type": "function_call",
+        "id": "fc_1",
+        "call_id": "c1",
+        "name": "shell_exec",
+        "arguments": '{"command": "echo hi"}',
+    }
+    said = {
+        "type": "message",
+        "id": "m",
+        "role": "assistant",
+        "content": [{"type": "output_text", "text": "Ok", "annotations": []}],
+    }
+    with Api(response(reasoning, use), response(said)) as api:
+        crew.configure(models={"work": {"provider": "openai", "name": "gpt-6.1-terra", "base_url": api.url}})
+        run = crew.json("run", "Go")
+    assert (run["error"], run["output"], api.bodies[0]["max_output_tokens"]) == (None, "Ok", 4096)
+    thought, called, result = api.bodies[1]["input"][-3:]
+    assert (thought["encrypted_content"], called["call_id"], result["output"]) == ("sealed", "c1", "hi")
+
+
 def test_google_gets_its_thought_signature_back(crew):
     def answer(part):
         candidates = [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]

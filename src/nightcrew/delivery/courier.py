@@ -41,7 +41,7 @@ class Courier:
             .group_by(outbox.c.target, outbox.c.owner)
         )
         self._sending: dict[str, asyncio.Task[None]] = {}
-        self._stopping = False
+        self._stopping, self._last_sent = False, 0.0
 
     async def serve(self) -> None:
         try:
@@ -51,12 +51,12 @@ class Courier:
             await asyncio.gather(*self._sending.values())
 
     async def flush(self, patience: float = FOREGROUND_PATIENCE) -> None:
-        """Send until nothing is pending, or what is left would have to wait longer than `patience`."""
-        deadline = time.time() + patience
+        """Send until nothing is pending, or nothing could be sent for `patience` seconds."""
+        self._last_sent = time.time()
         while (again := self._start_due()) is not None or self._sending:
             if self._sending:
                 await asyncio.wait(self._sending.values(), timeout=0.25, return_when=asyncio.FIRST_COMPLETED)
-            elif again is not None and max(again, time.time()) < deadline:
+            elif again is not None and max(again, time.time()) < self._last_sent + patience:
                 await asyncio.sleep(min(again - time.time(), 1))
             else:
                 return
@@ -115,6 +115,7 @@ class Courier:
             self._fail(row, str(error) if isinstance(error, NightcrewError) else repr(error))
         else:
             self._settle(row, status="sent", error=None, receipt=receipt and str(receipt))
+            self._last_sent = time.time()
 
     def _split(self, row: RowMapping, channel: Channel) -> dict[str, Any]:
         first, *rest = channel.split(Message(**row["message"]))

@@ -166,10 +166,17 @@ def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
             from pydantic_ai.providers.openai import OpenAIProvider
 
             # Proxies that stand in for OpenAI speak chat completions far more often than its newer API.
-            return (OpenAIChatModel if url else OpenAIResponsesModel)(model.name, provider=OpenAIProvider(url, key))
+            openai = OpenAIProvider(url, key)
+            if url and "//api.openai.com" not in url:
+                chat = OpenAIChatModel(model.name, provider=openai)
+                if not chat.profile.get("openai_chat_function_tools_require_reasoning_off"):
+                    return chat
+            return OpenAIResponsesModel(model.name, provider=openai)
         case _:
             from pydantic_ai.models.openai import OpenAIChatModel
             from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
             provider = OpenAICompatibleProvider("openai-compatible", base_url=str(url), api_key=key)
-            return OpenAIChatModel(model.name, provider=provider, profile=_WHOLE_STREAMS)
+            # Many servers ignore the newer name of the output limit, and OpenAI's own models refuse the older.
+            limit = {"openai_chat_supports_max_completion_tokens": bool(re.match(r"gpt-|o\d", model.name))}
+            return OpenAIChatModel(model.name, provider=provider, profile=_WHOLE_STREAMS | limit)
