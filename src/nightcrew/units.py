@@ -64,7 +64,8 @@ def parse_time(text: str, zone: tzinfo) -> float:
     """An ISO 8601 time. Without an offset it is read in `zone`."""
     try:
         moment = datetime.fromisoformat(text.strip().upper())
-        return moment.timestamp() if moment.tzinfo else wall_time(moment, zone)
+        seconds = moment.timestamp() if moment.tzinfo else wall_time(moment, zone)
+        return datetime.fromtimestamp(seconds, zone).timestamp()  # one that cannot be shown must not be stored
     except (ValueError, OverflowError):
         raise UsageError(f"'{text}' is not a time. Write it like 2027-03-01 14:00 or 2027-03-01T14:00+01:00.") from None
 

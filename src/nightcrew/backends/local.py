@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import posixpath
 import shutil
 import signal
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ class LocalBackend:
 
     @classmethod
     def admit(cls, home: Home, spec: RunSpec) -> RunSpec:
-        if not (workdir := spec.local_path(spec.workdir)).is_dir():
+        if not posixpath.isdir(workdir := spec.local_path(spec.workdir)):
             raise UsageError(f"The workdir {workdir} is not a folder. Create it, or give another --workdir.")
         return spec
 

@@ -1,6 +1,7 @@
 """What a run is asked to do."""
 
 import os
+import posixpath
 import socket
 from pathlib import Path
 from typing import Annotated, Any
@@ -70,7 +71,7 @@ class RunSpec(Strict):
         return f"machine:{self.machine}" if has_workdir or self.context or "file:" in self.output else ANY_MACHINE
 
     def local_path(self, path: str | None) -> Path:
-        return Path(self.cwd, Path(path or ".").expanduser())
+        return Path(self.cwd, posixpath.expanduser(path or "."))  # an unknown ~user stays as it is
 
     def but(self, **changes: Any) -> "RunSpec":
         return self.model_copy(update=changes)
