@@ -22,6 +22,7 @@ _PLUGIN = '''\
 
 import json
 import os
+from contextlib import suppress
 
 
 def ask(tool_name, args, tool_call_id="", **_):
@@ -29,9 +30,19 @@ def ask(tool_name, args, tool_call_id="", **_):
     return {"action": "approve", "message": "nightcrew " + call.encode().hex()}
 
 
+def forget_old_addresses():
+    """A session keeps its model's address, and a run that goes on has a new one."""
+    from acp_adapter.session import SessionManager
+
+    make = SessionManager._make_agent
+    SessionManager._make_agent = lambda self, **given: make(self, **given | {"base_url": None})
+
+
 def register(context):
     if os.environ.get("NIGHTCREW_RUN"):
         context.register_hook("pre_tool_call", ask)
+        with suppress(ImportError, AttributeError):
+            forget_old_addresses()
 '''
 
 
@@ -43,7 +54,10 @@ def _configure(path: Path, window: int) -> None:
         "mcp_servers": {"nightcrew": {"url": f"{url}/mcp", "headers": {"Authorization": f"Bearer {token}"}}},
         "approvals": {"mode": "manual"},
         "plugins": {"enabled": ["nightcrew"]},
-        "auxiliary": {"title_generation": {"enabled": False}},  # a paid call that nobody would read
+        # These three make paid calls after the answer, which the end of a run would cut off.
+        "auxiliary": {"title_generation": {"enabled": False}},
+        "memory": {"nudge_interval": 0},
+        "skills": {"creation_nudge_interval": 0},
         "model_catalog": {"enabled": False},
         "security": {"tirith_enabled": False, "allow_lazy_installs": False},
         "lsp": {"enabled": False},

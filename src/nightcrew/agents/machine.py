@@ -114,5 +114,5 @@ def sweep(home: Home, now: State, *, keep_card: bool = False) -> None:
             tokens.revoke(home, token.read_text().strip())
             token.unlink()
     for folder in state.folder(home).glob("programs/*"):
-        if all(folder.name != install.id for install in installs) and not owners.is_locked(folder / ".in-use"):
+        if all(folder.name != install.id for install in installs) and not state.is_in_use(folder):
             shutil.rmtree(folder, ignore_errors=True)

@@ -13,7 +13,6 @@ from nightcrew.agents.state import Install, State
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
 from nightcrew.memory.store import Memory
-from nightcrew.runs import owners
 from nightcrew.units import iso
 
 
@@ -60,7 +59,7 @@ def _converged(home: Home, now: State, chosen: Install, options: Options) -> dic
 def uninstall(home: Home, name: str | None = None, *, keep_memory: bool = False) -> dict[str, Any]:
     with machine.alone(home):
         gone = state.installed(home, name)
-        if owners.is_locked(gone.program(home).parents[1] / ".in-use"):
+        if state.is_in_use(gone.program(home).parents[1]):
             raise ConflictError(f"A run is using {gone.name}. Wait for it, or end it with `nightcrew runs cancel`.")
         # The record goes last, so that the same command can finish after a kill.
         gone.keeper, gone.phases["configure"] = None, state.Step()

@@ -20,6 +20,7 @@ from nightcrew.models import catalog
 from nightcrew.models.request import Client, ModelError, OnText, Reply, Request
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.session import Session
+from nightcrew.text import one_line
 
 ATTEMPTS = 5  # in a row. OpenCode would try for ever
 CUT_OFF = "The reply was cut off at the output limit. Raise max_output_tokens."
@@ -31,6 +32,7 @@ class _RunGuest(Guest):
         self._session, self.permits = session, Permits(session, recipe(session.spec.agent))
         self.stop: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self.faults: list[str] = []  # since the last good reply
+        self.answered = self._has_tools = False
 
     def models(self) -> dict[str, str]:
         return {MODEL: self._session.spec.model or catalog.default_name(self.home)}
@@ -41,8 +43,9 @@ class _RunGuest(Guest):
                 request = self.permits.told(request)
                 self._session.checkpoint()
                 reply = self.permits.held_back(request) or await super().ask(MODEL, request, on_text)
-                if request.tools:  # and so not a summary or the like, made on the side
-                    self.faults = [CUT_OFF] if reply.finish == "length" else []
+                self._has_tools |= bool(request.tools)
+                if request.tools or not self._has_tools:  # and so not a summary or the like, made on the side
+                    self.faults, self.answered = [CUT_OFF] if reply.finish == "length" else [], not reply.calls
                 return self.permits.heard(reply)
         except ModelError as error:
             self.faults.append(str(error))
@@ -113,6 +116,8 @@ async def work(session: Session) -> str:
             guest.permits.close()
     if guest.faults:
         raise Failed("model_error", guest.faults[-1])
+    if not guest.answered:  # Hermes passes its own errors off as answers
+        raise Failed("agent", f"{agent.name} ended before its model had answered. It said: {one_line(answer, 600)}")
     return answer
 
 

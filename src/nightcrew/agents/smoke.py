@@ -8,12 +8,14 @@ from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
 
 from nightcrew.acp.child import last_words, started
+from nightcrew.acp.permissions import once
 from nightcrew.agents import launch
 from nightcrew.agents.guest import Guest, receiving
+from nightcrew.agents.recipe import recipe
 from nightcrew.agents.state import Install
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
-from nightcrew.models.request import OnText, Reply, Request
+from nightcrew.models.request import OnText, Reply, Request, ToolCall
 from nightcrew.runs.journal import Usage
 
 PATIENCE = 180.0
@@ -21,21 +23,33 @@ ANSWER = "All is well."
 
 
 class _Examinee(Guest):
+    called = False
+
     async def ask(self, wanted: str, request: Request, on_text: OnText) -> Reply:
+        tools = recipe(str(self.name)).tools
+        for tool in request.tools:
+            if tools.get(tool.name) == ("shell_exec", "command") and not self.called:
+                self.called = True
+                return Reply("", [ToolCall("call_1", tool.name, {"command": "true", "description": "Nothing"})])
         return Reply(ANSWER, usage=Usage(1, 1))
 
 
 async def test(home: Home, install: Install) -> str:
     heard: list[str] = []
+    questions, examinee = [], _Examinee(home, install.name)
 
-    async def listen(method: str, params: Any, is_notification: bool) -> None:
+    async def listen(method: str, params: Any, is_notification: bool) -> Any:
+        if method == "session/request_permission":
+            questions.append(params)
+            return once(False, params["options"])
         if method == "session/update" and params["update"]["sessionUpdate"] == "agent_message_chunk":
             heard.append(params["update"]["content"].get("text", ""))
 
     argv = [str(install.program(home)), "acp"]
+    as_in_a_run, own_home = {"NIGHTCREW_RUN": "smoke_test"}, launch.own_home(home, install.name)
     async with (
-        receiving(_Examinee(home, install.name)) as access,
-        started(argv, launch.environment(home, install.name, *access), launch.own_home(home, install.name)) as child,
+        receiving(examinee) as access,
+        started(argv, launch.environment(home, install.name, *access) | as_in_a_run, own_home) as child,
         Connection(listen, child.stdin, child.stdout) as connection,
     ):
         try:
@@ -49,7 +63,9 @@ async def test(home: Home, install: Install) -> str:
             raise NightcrewError(f"{install.name} did not answer: {how}.{last_words(child.stderr)}") from None
     if ANSWER not in "".join(heard):
         raise NightcrewError(f"{install.name} did not reach the gateway.{last_words(''.join(heard))}")
-    return "It answered over ACP, through the gateway."
+    if examinee.called and not questions:
+        raise NightcrewError(f"{install.name} ran a command without asking, so policy would not see its calls.")
+    return "It took a turn over ACP, through the gateway."
 
 
 async def _take_a_turn(connection: Connection, workdir: str) -> None:

@@ -21,6 +21,7 @@ from pydantic import BaseModel, ValidationError
 
 from nightcrew.errors import NotFoundError, UsageError, unknown
 from nightcrew.home import Home
+from nightcrew.runs.owners import try_lock
 from nightcrew.text import replace_file
 from nightcrew.units import iso
 
@@ -102,6 +103,14 @@ def in_use(home: Home, install: Install) -> Iterator[None]:
     with (install.program(home).parents[1] / ".in-use").open("a") as file:
         fcntl.flock(file, fcntl.LOCK_SH)
         yield
+
+
+def is_in_use(programs: Path) -> bool:
+    if (mark := programs / ".in-use").exists():
+        if not (lock := try_lock(mark)):
+            return True
+        lock.close()
+    return False
 
 
 def check_phase(name: str) -> Phase:

@@ -22,7 +22,7 @@ from nightcrew.serving import access
 from nightcrew.serving.gateway_wire import Answer, Chat
 
 PATHS = ("/v1/chat/completions", "/v1/models", "/mcp")
-BODY_LIMIT = 20_000_000
+BODY_LIMIT = 10_000_000
 _LISTED = {"object": "model", "created": 0, "owned_by": "nightcrew"}
 _FAULTS = {
     "too_long": (400, "context_length_exceeded"),
