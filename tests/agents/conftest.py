@@ -21,7 +21,6 @@ class Shop:
     def __init__(self, crew, tools):
         self.crew, self.tools, self.wheels = crew, tools, crew.path / "agents" / "wheels"
         self.tool("npm", _NPM)
-        self.tool("systemctl", "exit 1")
         self.tool("build", WORKING, f"{sys.executable} -IS")
 
     def tool(self, name, text, interpreter="/bin/sh"):
@@ -45,10 +44,18 @@ class Shop:
 
 
 @pytest.fixture
-def shop(crew, tmp_path, monkeypatch):
+def without_systemd(tmp_path, monkeypatch):
+    """A folder at the head of PATH, whose `systemctl` finds no user session."""
     (tools := tmp_path / "tools").mkdir()
+    (tools / "systemctl").write_text("#!/bin/sh\nexit 1\n")
+    (tools / "systemctl").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tools}:{os.environ['PATH']}")
+    return tools
+
+
+@pytest.fixture
+def shop(crew, tmp_path, monkeypatch, without_systemd):
     monkeypatch.setenv("HOME", str(tmp_path / "user"))
     for name in ("XDG_CONFIG_HOME", "XDG_CACHE_HOME", "PIP_FIND_LINKS"):
         monkeypatch.delenv(name, raising=False)
-    return Shop(crew, tools)
+    return Shop(crew, without_systemd)

@@ -1,4 +1,4 @@
-"""The real agents, installed by nightcrew. Whatever starts one does so in a network that has only the scripted model."""
+"""The real agents, installed by nightcrew. They run in a network that has only the scripted model."""
 
 import json
 import shutil
@@ -20,11 +20,13 @@ class Kind:
     name: str
     shell: str
     remember: str
+    write: str
+    path: str
 
 
 KINDS = [
-    Kind("hermes", "terminal", "mcp__nightcrew__memory_write"),
-    Kind("opencode", "bash", "nightcrew_memory_write"),
+    Kind("hermes", "terminal", "mcp__nightcrew__memory_write", "write_file", "path"),
+    Kind("opencode", "bash", "nightcrew_memory_write", "write", "filePath"),
 ]
 
 
@@ -73,7 +75,7 @@ class Trial:
         crew, name = self.crew, self.kind.name
         fetched = crew("agent", "install", name, "--skip-phase", "smoke_test", "--skip-phase", "enable")
         assert fetched.code == 0, fetched.err
-        process = self.start("agent", "bootstrap", "--skip-phase", "enable")
+        process = self.start("agent", "bootstrap")
         assert process.wait() == 0, process.stderr.read()
         assert crew.json("agent", "status")["phases"][-1]["status"] == "done"
         assert not self.model.requests
@@ -98,24 +100,32 @@ class Trial:
             '[persona]\nid = "careful"\n[persona.approval]\ndefault_policy = "ask"\ndeny = ["shell_exec(mkdir *)"]\n'
         )
         (crew.path / "personas" / "careful.toml").write_text(rules)
-        model.says(self.shell("mkdir forbidden"), self.shell("echo once >> gated"), "Written.")
-        self.job("gated", "--persona", "careful")
+        command = "rm -rf junk; echo once >> gated"  # which Hermes has a question of its own about
+        write = call(self.kind.write, **{self.kind.path: str(crew.work / "note.txt")}, content="Allowed.")
+        model.says(self.shell("mkdir forbidden"), write, self.shell(command), "Written.")
+        self.job("gated", "--persona", "careful", "--allow", "write_file(./*)")
         assert self.run_of("gated", "waiting", "succeeded", "failed")["status"] == "waiting"
         assert "Denied by policy" in model.last.results[0]
         [entry] = crew.json("agent", "approvals", "list")
-        assert (entry["tool"], entry["args"]["command"]) == ("shell_exec", "echo once >> gated")
+        assert (entry["tool"], entry["args"]["command"]) == ("shell_exec", command)
         assert not (crew.work / "gated").exists()
         assert crew("approvals", "approve", entry["id"]).code == 0
         run = self.run_of("gated", "succeeded", "failed", "interrupted")
         assert (run["status"], run["output"]) == ("succeeded", "Written."), run
         assert (crew.work / "gated").read_text() == "once\n"
+        assert (crew.work / "note.txt").read_text() == "Allowed."
         assert not (crew.work / "forbidden").exists()
 
     def is_stopped_by_a_hard_cap(self):
         crew, model = self.crew, self.model
         rules = '[persona]\nid = "poor"\n[persona.approval]\ndefault_policy = "auto-approve"\n'
         (crew.path / "personas" / "poor.toml").write_text(f"{rules}[persona.budget]\ndaily_usd = 0.3\n")
-        model.says(lambda asked: replace(self.shell(f"echo {asked.turn}"), usage={"completion_tokens": 4000}))
+
+        def wordy(asked):
+            limit = asked.get("max_tokens") or asked["max_completion_tokens"]
+            return replace(self.shell(f"echo {asked.turn}"), usage={"completion_tokens": limit})
+
+        model.says(wordy)
         self.job("costly", "--persona", "poor")
         run = self.run_of("costly")
         assert (run["status"], run["reason"]) == ("failed", "budget"), run
@@ -146,7 +156,7 @@ class Trial:
 
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
-def test_a_real_agent_from_install_to_uninstall(crew, model, kind):
+def test_a_real_agent_from_install_to_uninstall(crew, model, kind, without_systemd):
     """One test, because an install takes half a minute."""
     if kind.name == "opencode" and not shutil.which("npm"):
         absent("npm")
@@ -159,6 +169,8 @@ def test_a_real_agent_from_install_to_uninstall(crew, model, kind):
         trial.has_one_call_denied_and_one_approved()
         trial.is_stopped_by_a_hard_cap()
         trial.goes_on_after_a_crash_and_ends_at_a_cancel()
+        if kind.name == "hermes":
+            eventually(lambda: crew.json("agent", "status")["service"]["running"])
         assert crew("daemon", "stop").code == 0
         trial.fails_with_its_model_and_no_daemon()
     finally:

@@ -26,6 +26,8 @@ from contextlib import suppress
 
 
 def ask(tool_name, args, tool_call_id="", **_):
+    if tool_name == "patch" and args.get("mode", "replace") != "replace":
+        return {"action": "block", "message": "Policy judges one file at a time. Use the mode `replace`."}
     call = json.dumps([tool_call_id or "", tool_name, args], default=str)
     return {"action": "approve", "message": "nightcrew " + call.encode().hex()}
 

@@ -16,6 +16,7 @@ from nightcrew.acp.record import facts
 from nightcrew.agents.recipe import Recipe
 from nightcrew.models.request import Reply, Request, ToolCall, ToolResult
 from nightcrew.policy import approvals, gate
+from nightcrew.policy.acts import SHELL, WRITES
 from nightcrew.policy.decision import subject_of
 from nightcrew.runs.journal import Usage
 from nightcrew.runs.outcome import Parked
@@ -23,6 +24,7 @@ from nightcrew.runs.session import Session
 from nightcrew.text import one_line
 
 NOT_RUN = "Not run: the task was paused here, to wait for a person."
+_ASKED_AGAIN = {SHELL: (SHELL, "execute_code"), "write_file": WRITES}
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,7 @@ class Permits:
     async def _allows(self, call: ToolCall | None, name: str, args: dict[str, Any], changes: bool) -> bool:
         session, journal = self._session, self._journal
         subject = subject_of(session, name, args)
-        if self._asks_again(call, subject):
+        if self._asks_again(call, name):
             return True
         call_id = call.id if call and call.id else _new_id()
         key = self._key_for(name, args)
@@ -112,12 +114,11 @@ class Permits:
         spent = {event.data.get("spent") for event in self._journal.events}
         return next(key for number in count() if (key := f"{digest}.{number}") not in taken | spent)
 
-    def _asks_again(self, call: ToolCall | None, subject: str) -> bool:
+    def _asks_again(self, call: ToolCall | None, name: str) -> bool:
         """An agent may have questions of its own about a call that is permitted and under way."""
         if call:
             return call.id in self._granted
-        permits = self._granted.values()
-        return any(subject == subject_of(self._session, permit.name, permit.args) for permit in permits)
+        return any(permit.name in _ASKED_AGAIN.get(name, ()) for permit in self._granted.values())
 
     def close(self) -> None:
         for call_id in list(self._granted):
