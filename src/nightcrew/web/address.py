@@ -17,13 +17,15 @@ from nightcrew.text import replace_file
 def bind(home: Home) -> socket.socket:
     host, port = home.config.server.host, home.config.server.port
     try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "No such address"
         raise NightcrewError(
             f"The API and the dashboard cannot listen on port {port} of {host}: {cause}. "
             "Free the port, or set another server.port or server.host in config.yaml."
         ) from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each answer's body waits 40 ms for an ack
+    return listener
 
 
 def obstacle(home: Home) -> str | None:
