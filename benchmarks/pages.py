@@ -50,7 +50,7 @@ def main():
         long_run = crew.json("run", "Count.")["id"]
         daemon = psutil.Process(crew.daemon().pid)
         paths = ["/", "/jobs", "/jobs/job-1", "/new-job", "/runs", "/runs?status=failed", f"/runs/{long_run}"]
-        paths += ["/runs?job=job-1&status=failed", "/approvals", "/board", "/personas", "/memory", "/audit"]
+        paths += ["/runs?job=morning-brief&status=succeeded", "/approvals", "/board", "/personas", "/memory", "/audit"]
         paths += ["/audit?outcome=denied", "/workers", "/metrics"]
         with httpx2.Client(base_url=crew.json("dashboard")["url"].partition("/signin")[0], timeout=60) as client:
             client.get(crew.json("dashboard")["url"])

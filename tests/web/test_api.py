@@ -143,3 +143,11 @@ def test_metrics_parse_and_count(still_api):
     families = {family.name: family for family in text_string_to_metric_families(still_api.get("/metrics").text)}
     counts = {sample.labels["status"]: sample.value for sample in families["nightcrew_runs"].samples}
     assert (counts["queued"], counts["failed"]) == (1, 0)
+
+
+def test_the_workers_page_lists_hosts_and_remote_jobs(crew, still_api):
+    crew.configure(remote={"hosts": {"gpu": {"ssh_host": "127.0.0.1", "ssh_binary": "false", "labels": ["cuda"]}}})
+    job = crew.json("remote", "delegate", "Train <it>.", "--host", "gpu")
+    page = still_api.get("/workers").text
+    assert all(words in page for words in ("cuda", "Train &lt;it&gt;.", job["job_id"]))
+    assert still_api.get(f"/runs/{job['job_id']}").is_success

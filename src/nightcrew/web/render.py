@@ -1,11 +1,11 @@
 """From values to HTML. Whatever a model or a stranger wrote stays text."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
-from difflib import unified_diff
+from difflib import SequenceMatcher
 from functools import lru_cache
-from itertools import islice
 from typing import Any
 from urllib.parse import quote
 
@@ -22,6 +22,12 @@ from nightcrew.units import format_cost, format_duration, to_nano
 
 MARKDOWN_LIMIT = 50_000
 DIFF_LINES = 2000
+_TONES = {
+    **dict.fromkeys(("succeeded", "sent", "active", "approved", "executed", "answered", "granted", "done"), "good"),
+    **dict.fromkeys(("failed", "interrupted", "denied", "invalid", "expired", "blocked"), "bad"),
+    **dict.fromkeys(("waiting", "pending", "unconfirmed", "paused", "enqueued", "unknown", "review"), "wait"),
+    **dict.fromkeys(("running", "starting"), "busy"),
+}
 
 
 class _Markdown(MarkdownIt):
@@ -54,19 +60,21 @@ def excerpt(text: str) -> str:
     return _without_markup(text[:400])
 
 
-def diff(old: str, new: str, context: int = DIFF_LINES) -> Iterator[tuple[str, str]]:
-    """Each line's sign and text. Comparing takes quadratic time, so long texts are shown one after the other."""
+def diff(old: str, new: str, *, whole: bool = True) -> Iterator[tuple[str, str]]:
+    """Each line's sign and text. Unless `whole`, only the lines that differ."""
     before, after = (text.split("\n") if text else [] for text in (old, new))
-    if before == after or min(len(before), len(after)) > DIFF_LINES:
-        kept, added = set(before), set(after)
-        if context >= DIFF_LINES:
-            kept = added = set()
-        yield from (("-", line) for line in before if line not in added)
-        yield from (("+", line) for line in after if line not in kept)
+    if not whole:
+        yield from (("-", line) for line in (Counter(before) - Counter(after)).elements())
+        yield from (("+", line) for line in (Counter(after) - Counter(before)).elements())
         return
-    for line in islice(unified_diff(before, after, n=context, lineterm=""), 2, None):
-        if not line.startswith("@"):
-            yield line[0], line[1:]
+    too_long = max(len(before), len(after)) > DIFF_LINES  # aligning takes quadratic time
+    replaced = [("replace", 0, len(before), 0, len(after))]
+    for kind, start, end, new_start, new_end in (
+        replaced if too_long else SequenceMatcher(a=before, b=after).get_opcodes()
+    ):
+        yield from ((" " if kind == "equal" else "-", line) for line in before[start:end])
+        if kind != "equal":
+            yield from (("+", line) for line in after[new_start:new_end])
 
 
 def _seconds(moment: float | str) -> float:
@@ -90,7 +98,7 @@ def ago(moment: float | str) -> str:
 _templates = Environment(
     loader=PackageLoader("nightcrew.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
 )
-_templates.globals |= {"diff": diff}
+_templates.globals |= {"diff": diff, "tone": lambda status: _TONES.get(status, "idle")}
 _templates.filters |= {function.__name__: function for function in (markdown, excerpt, clock, ago, clip, one_line)}
 _templates.filters |= {
     "text": lambda value: visible(as_text(value)),
