@@ -50,6 +50,7 @@ def test_a_job_is_created_edited_and_paused(page, crew):
     page.get_by_label("Name", exact=True).fill("café #1?")
     page.locator("[name=prompt]").fill("What is new?")
     page.get_by_label("Schedule").fill("30m")
+    expect(page.locator("output")).to_contain_text("could mean once")
     press(page, "Create job")
     expect(page.get_by_role("alert")).to_contain_text("Write 'in 30m' or 'every 30m'")
     page.get_by_label("Schedule").fill("0 7 * * 1-5")

@@ -1,5 +1,6 @@
 """What routes share: the home, and the bodies that they take."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -55,8 +56,8 @@ class Options:
     def _check(self, body: Json) -> Json:
         options = parse(self._model, body).model_dump(exclude_unset=True)
         for name, value in options.items():
-            if any("\0" in str(text) for text in (value if isinstance(value, list) else [value])):
-                raise InvalidError((name,), "This holds a NUL character.")
+            if any(re.search("[\0\ud800-\udfff]", str(text)) for text in (value if isinstance(value, list) else [value])):
+                raise InvalidError((name,), "This holds a NUL character, or half of a surrogate pair.")
         return options
 
 

@@ -70,7 +70,7 @@ async function act(source, fields) {
   const { call: route, then, done, confirm: question } = source.dataset;
   if (source.ariaBusy || (question && !confirm(question))) return;
   const sent = fields.filter((field) => field.name && (!("changes" in source.dataset) || isChanged(field)));
-  const problem = source.querySelector(".problem");
+  const problem = source.querySelector("[role=alert]");
   source.ariaBusy = "true";
   problem?.replaceChildren();
   try {
