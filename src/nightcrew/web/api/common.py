@@ -56,7 +56,9 @@ class Options:
     def _check(self, body: Json) -> Json:
         options = parse(self._model, body).model_dump(exclude_unset=True)
         for name, value in options.items():
-            if any(re.search("[\0\ud800-\udfff]", str(text)) for text in (value if isinstance(value, list) else [value])):
+            if any(
+                re.search("[\0\ud800-\udfff]", str(text)) for text in (value if isinstance(value, list) else [value])
+            ):
                 raise InvalidError((name,), "This holds a NUL character, or half of a surrogate pair.")
         return options
 
