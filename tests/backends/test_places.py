@@ -81,7 +81,7 @@ def test_docker_applies_its_settings_and_may_keep_the_container(use, servers, re
 def test_docker_names_what_is_missing(use, crew, model):
     assert "Docker does not answer" in failure(crew, model, "--backend", "docker")
     docker = use("docker", image="absent")
-    assert "cannot start the image absent" in failure(crew, model)
+    assert "cannot start the image absent" in (error := failure(crew, model)) and "--help" not in error
     assert "docker pull absent" in crew("backends", "list").out
     assert not docker.held()
 

@@ -109,6 +109,7 @@ def test_a_missing_engine_or_extra_is_named(crew, monkeypatch):
     details = {each["name"]: each["detail"] for each in crew.json("backends", "list")}
     assert "Install Docker" in details["docker"] and "bubblewrap" in details["sandbox"]
     assert "nightcrew[modal]" in details["modal"]
+    assert "gpu is not set up" in details["auto"] and "remote is not set up" in details["auto"]
 
 
 def test_doctor_examines_the_default_and_what_has_settings(crew):

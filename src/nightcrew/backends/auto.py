@@ -1,5 +1,6 @@
 """This machine, but for the commands whose `needs` send them elsewhere."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
@@ -21,17 +22,21 @@ class AutoBackend(LocalBackend):
         self._places: dict[str, Far] = {}
 
     async def check(self) -> str:
-        return "; ".join(f"{need} goes to {' or else '.join(kinds)}" for need, kinds in NEEDS.items()) + "."
+        routes = []
+        for need, kinds in NEEDS.items():
+            set_up = []
+            for kind in kinds:
+                with suppress(UsageError):
+                    set_up.append(self._admitted(kind).kind)
+            routes.append(f"{need} goes to {' or else '.join(set_up)}" if set_up else f"{need} is not set up")
+        return "; ".join(routes) + "."
 
     async def meeting(self, need: str) -> tuple[str, "Far"]:
         """The first place that meets the need and starts. A run keeps to one that it has used."""
         faults = []
         for kind in [kind for kind in NEEDS[need] if self._tenant.has_used(kind, this_turn=True)] or NEEDS[need]:
             try:
-                place = self._place(kind)
-                place.admit(place.home, place.spec)
-                if need == "gpu" and not place.home.config.execution.modal.gpu:
-                    raise UsageError("Set execution.modal.gpu in config.yaml.")
+                place = self._admitted(kind)
                 await place.ready()
                 return kind, place
             except (UsageError, BackendError) as error:
@@ -60,6 +65,13 @@ class AutoBackend(LocalBackend):
 
     def _used(self) -> list[str]:
         return [kind for kind in _KINDS if self._tenant.has_used(kind, this_turn=True)]
+
+    def _admitted(self, kind: str) -> "Far":
+        place = self._place(kind)
+        place.admit(place.home, place.spec)
+        if kind in NEEDS["gpu"] and not place.home.config.execution.modal.gpu:
+            raise UsageError("Set execution.modal.gpu in config.yaml.")
+        return place
 
     def _place(self, kind: str) -> "Far":
         if kind not in self._places:

@@ -77,10 +77,11 @@ class DockerBackend(Container):
         done = await self.client("docker", "run", "--detach", *options, "--", *keep, timeout=START_PATIENCE)
         if done.exit_code != 0:
             await self.client("docker", "rm", "--force", "--volumes", self.name)
-            raise BackendError(
-                f"Docker cannot start the image {self._image}: {said(done)} "
-                "Check execution.docker in config.yaml. An image needs `sh`."
+            why = re.sub(
+                r"^.*?docker: (Error response from daemon: )?|\.? (Run|See) 'docker run --help'.*", "", said(done)
             )
+            mend = "Check the image's name, that it has `sh`, and execution.docker in config.yaml."
+            raise BackendError(f"Docker cannot start the image {self._image}: {why.rstrip('.')}. {mend}")
 
     async def _carry(self, stdin: bytes, receive: Receiver) -> None:
         await self.carry_by(["docker", "exec", "--interactive", self.name, *BOOT], stdin, receive)
