@@ -84,6 +84,7 @@ def test_a_run_in_the_foreground_waits_for_its_slot(crew, box, newer):
     box.delegate("Please hang")
     process = crew.spawn("run", "Next.", "--host", "box")
     eventually(lambda: "queued" in [job["status"] for job in crew.json("remote", "list")])
+    assert "waits for a free slot" in process.stderr.readline()
     (box.root / "go").touch()
     assert (process.communicate()[0], process.returncode) == ("All is well.\n", 0)
 

@@ -80,10 +80,16 @@ def test_a_killed_worker_there_is_replaced_and_a_cancel_ends_its_command(crew, b
     os.kill(worker, 9)
     command = box.written("two")
 
+    box.sshd.stop()
+    unheard = crew("remote", "cancel", job_id)
+    box.sshd.start()
+    assert unheard.code == 1 and "may go on" in unheard.err and is_running(command)
+
     cancelled = crew.json("remote", "cancel", job_id)
     assert (cancelled["status"], cancelled["warning"]) == ("cancelled", None)
     assert far.json("runs", "list")[0]["status"] == "cancelled"
     eventually(lambda: not is_running(command))
+    assert crew.json("runs", "logs", job_id)[-1]["kind"] == "end"  # or a reply would not start a turn
 
 
 def test_a_failure_there_is_a_failure_here(box, far):

@@ -54,6 +54,8 @@ class Remote(Feature):
         if alias is None:
             slots.revive_all(home)
             why = f"It waits for a free slot on {session.spec.host}. `nightcrew remote list` shows who has them."
+            if all(event.data.get("text") != why for event in session.journal.turn()):
+                session.journal.note(why)
             raise Outcome("queued", error=why, wake_at=time.time() + slots.LOOK_AGAIN)
         session.agent = partial(agent.work, alias=alias)
 

@@ -2,15 +2,17 @@
 
 import re
 import shlex
+from collections.abc import Sequence
 from typing import Any
 
 from nightcrew.acp.child import Child, last_words
 from nightcrew.acp.record import Record, facts
 from nightcrew.backends.base import Output
+from nightcrew.home import Home
 from nightcrew.remote import ssh
 from nightcrew.remote.faults import RemoteError
 from nightcrew.remote.hosts import Target
-from nightcrew.runs.journal import Usage
+from nightcrew.runs.journal import Event, Usage
 from nightcrew.runs.session import Session
 from nightcrew.runs.tools import as_text
 from nightcrew.text import one_line
@@ -35,20 +37,20 @@ _WATCH = (
 )
 
 
-def _with_functions(session: Session, script: str) -> str:
-    turn = sum(event.kind == "end" for event in session.journal.events)
-    return f"job={facts(session.journal.events)['key']}.{turn}.; {_MARKED}; {_END}; {script}"
+def _with_functions(events: Sequence[Event], script: str) -> str:
+    turn = sum(event.kind == "end" for event in events)
+    return f"job={facts(events)['key']}.{turn}.; {_MARKED}; {_END}; {script}"
 
 
 def _script(session: Session, target: Target, *arguments: str) -> str:
     profile = ["--profile", target.profile] if target.profile else []
     command = f"{ssh.path(target.host.hermes_binary)} {shlex.join([*profile, *arguments])}"
     watched = f'left={round(session.spec.timeout) + 30}; {_WATCH}; export NIGHTCREW_JOB="$job"; exec {command}'
-    return ssh.in_workspace(target, _with_functions(session, watched))
+    return ssh.in_workspace(target, _with_functions(session.journal.events, watched))
 
 
-async def stop(session: Session, target: Target) -> None:
-    await ssh.call(session.home, target, _with_functions(session, "end"))
+async def stop(home: Home, target: Target, events: Sequence[Event]) -> None:
+    await ssh.call(home, target, _with_functions(events, "end"))
 
 
 async def work(session: Session, target: Target) -> str:
@@ -62,7 +64,7 @@ async def work(session: Session, target: Target) -> str:
     if spec.quiet:
         session.attachments.append(QUIET)
     if record.in_flight:
-        await stop(session, target)
+        await stop(session.home, target, session.journal.events)
         session.journal.note(f"What was left on {target.alias} has been ended.", facts={"down_since": None})
     mode = _acp if facts(session.journal.events)["mode"] == "acp" else _chat
     return await mode(session, target, record)

@@ -132,10 +132,15 @@ def _stands_still(home: Home, run: Run) -> bool:
 
 
 async def cancel(home: Home, job_id: str, creator: str | None = None) -> Job:
-    """End the job here and there. One that is over already is left as it is."""
+    """End the job here and there. For one that is over here, only what could not be ended there is tried again."""
     with home.db.write():
         if not (run := find(home, job_id, creator)).finished:
             dispatch.hand_over(home, lifecycle.cancel(home, run.id))
+        job = _brief(home, run, events := journal.read(home, run.id))
+    if run.finished and job["warning"]:
+        from nightcrew.remote.agent import end_there
+
+        await end_there(home, run.id, job["host"], events[:-1])
     await wait(home, run.id, patience=CANCEL_PATIENCE)
     return status(home, run.id)
 
@@ -172,7 +177,7 @@ def _brief(home: Home, run: Run, events: Sequence[Event]) -> Job:
         "status": state,
         "error": run.error,
         "error_code": {"failed": code, "cancelled": "cancelled"}.get(state),
-        "warning": turn.get("warning"),
+        "warning": place and place["warning"],
         "created_at": iso(run.created_at, home.zone),
         "seconds": round((run.finished_at or time.time()) - run.created_at, 1),
     }

@@ -1,15 +1,17 @@
 """A job on another nightcrew, whose journal is copied into this one's."""
 
 import time
+from collections.abc import Sequence
 from contextlib import aclosing
 from typing import Any
 
 from nightcrew.acp.record import Record, facts
+from nightcrew.home import Home
 from nightcrew.policy import approvals, gate, grants
 from nightcrew.remote import protocol
 from nightcrew.remote.faults import LinkError, RemoteError
 from nightcrew.remote.hosts import Target
-from nightcrew.runs.journal import Usage
+from nightcrew.runs.journal import Event, Usage
 from nightcrew.runs.lifecycle import id_for
 from nightcrew.runs.outcome import FINAL, Outcome, Parked
 from nightcrew.runs.session import Session
@@ -18,9 +20,8 @@ LOOK_AGAIN = 300.0  # while a person is waited for, who may answer on the other 
 _OPTIONS = {"backend", "model", "agent", "memory", "tools", "allow", "max_iterations", "max_cost", "check", "quiet"}
 
 
-def _job(session: Session) -> dict[str, Any]:
+def _job(events: Sequence[Event]) -> dict[str, Any]:
     """Which run there, and which of its turns."""
-    events = session.journal.events
     return {"key": facts(events)["key"], "turn": sum(event.kind == "end" for event in events)}
 
 
@@ -30,10 +31,10 @@ async def work(session: Session, target: Target) -> str:
     options |= spec.model_dump(include=_OPTIONS, exclude_defaults=True)
     options |= {"prompt": record.message(from_start=True), "persona": target.profile, "timeout": spec.timeout}
     if not record.in_flight:
-        far_id = id_for(_job(session)["key"])
-        record.sending(f"nightcrew on {target.alias} has the task, as its run {far_id}.", session_id=far_id)
+        far_id = id_for(_job(journal.events)["key"])
+        record.sending(f"The task goes to {target.alias}, as its run {far_id}.", session_id=far_id)
     depth = spec.notes.get(protocol.NOTE, {}).get("depth", 0) + 1
-    reply = record.message() if _job(session)["turn"] else None
+    reply = record.message() if _job(journal.events)["turn"] else None
     decisions: dict[str, Any] = {}
     while True:
         state = await _attach(session, target, spec=options, reply=reply, depth=depth, decisions=decisions)
@@ -47,16 +48,17 @@ async def _attach(session: Session, target: Target, **request: Any) -> dict[str,
     """Copy events until the run there is over or needs a person, and return its state then."""
     journal = session.journal
     after = next((event.data["far_seq"] for event in reversed(journal.events) if "far_seq" in event.data), 0)
-    request |= {"op": "attach", "after": after, **_job(session)}
+    request |= {"op": "attach", "after": after, **_job(journal.events)}
+    was_down = facts(journal.turn()).get("down_since")
     async with aclosing(protocol.stream(session.home, target, **request)) as messages:
         async for message in messages:
+            if was_down:
+                journal.note(f"Attached to {target.alias} again.", facts={"down_since": (was_down := None)})
             if message.get("type") == "event":
                 usage = message["data"].pop("usage", None)
                 journal.add(message["kind"], usage and Usage(**usage), far_seq=message["seq"], **message["data"])
                 journal.commit()
             elif message.get("type") == "state":
-                if facts(journal.turn()).get("down_since"):
-                    journal.note(f"Attached to {target.alias} again.", facts={"down_since": None})
                 for entry in approvals.pending(session.home, session.run.id):
                     if entry.key not in [asked["id"] for asked in message["approvals"]]:  # answered there
                         approvals.withdraw(session.home, session.run.id, entry.key)
@@ -96,5 +98,5 @@ def _answer(target: Target, state: dict[str, Any]) -> str:
     raise RemoteError("remote_agent_failed", error, state["reason"] or "agent", state["output"])
 
 
-async def stop(session: Session, target: Target) -> None:
-    await protocol.ask(session.home, target, op="cancel", **_job(session))
+async def stop(home: Home, target: Target, events: Sequence[Event]) -> None:
+    await protocol.ask(home, target, op="cancel", **_job(events))

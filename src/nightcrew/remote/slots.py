@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from sqlalchemy import JSON, Column, RowMapping, String, Table, select
+from sqlalchemy import JSON, Column, RowMapping, String, Table, Text, select
 
 from nightcrew.home import Home
 from nightcrew.remote import hosts
@@ -23,6 +23,7 @@ placements = Table(
     Column("choices", JSON, nullable=False),  # the aliases that it may go to
     Column("host", String),  # null until one is picked; then for good, since the conversation lives there
     Column("slot", String),  # wanted, held, or null between turns
+    Column("warning", Text),  # why its last turn, which is over here, may be going on there
     Column("since", Time, nullable=False),
     partial_index("remote_jobs_in_line", "since", where="slot IS NOT NULL"),
 )
@@ -41,7 +42,7 @@ def take(home: Home, run: Run) -> str | None:
             fresh = {"run_id": run.id, "creator": run.spec.creator, "choices": choices}
             home.db.execute(placements.insert(), fresh | {"slot": "wanted", "since": time.time()})
         elif row["slot"] is None:
-            _change(home, run.id, slot="wanted", since=time.time())
+            change(home, run.id, slot="wanted", since=time.time(), warning=None)
         _fill(home, asking=run.id)
         row = placement(home, run.id)
         return row["host"] if row and row["slot"] == "held" else None
@@ -49,11 +50,11 @@ def take(home: Home, run: Run) -> str | None:
 
 def free(home: Home, run_id: str) -> None:
     with home.db.write():
-        _change(home, run_id, slot=None)
+        change(home, run_id, slot=None)
         _fill(home)
 
 
-def _change(home: Home, run_id: str, **columns: object) -> None:
+def change(home: Home, run_id: str, **columns: object) -> None:
     home.db.execute(placements.update().where(placements.c.run_id == run_id).values(**columns))
 
 
@@ -75,7 +76,7 @@ def _fill(home: Home, asking: str | None = None) -> None:
         if free_hosts := [alias for alias in row["choices"] if has_room(alias)]:
             alias = min(free_hosts, key=load.__getitem__)
             load[alias] += 1
-            _change(home, row["run_id"], slot="held", host=alias, choices=[alias])
+            change(home, row["run_id"], slot="held", host=alias, choices=[alias])
             if row["run_id"] != asking and (root := lifecycle.wake(home, get(home, row["run_id"]))).background:
                 dispatch.hand_over(home, root)
 
