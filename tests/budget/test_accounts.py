@@ -36,7 +36,7 @@ def test_set_keeps_the_rest_of_config_yaml(crew, text, encoding, newline):
 def test_removing_the_last_cap_leaves_nothing_behind(crew, budget):
     (crew.path / "config.yaml").write_text(OTHERS + budget)
     assert crew("budget", "set", "--daily", "none", "--monthly", "none").code == 0
-    assert (crew.path / "config.yaml").read_text().rstrip() == OTHERS.rstrip()
+    assert (crew.path / "config.yaml").read_text() == OTHERS
 
 
 @pytest.mark.parametrize(

@@ -175,6 +175,7 @@ def test_the_reservation_of_a_killed_process_is_charged_as_an_estimate(crew, mod
     process.wait()
     assert crew.json("run", "Go")["reason"] == "budget"
     assert [(entry["cost"], entry["estimated"]) for entry in entries(crew)] == [(10**8, True)]
+    assert "of the lifetime spend is the worst case" in crew("budget", "show").err
 
 
 @pytest.mark.both_databases

@@ -104,7 +104,7 @@ def _edit_config(home: Home, values: dict[str, Any]) -> None:
         yaml.load(text := "".join([*lines[:first], _without_empty_keys(written.getvalue()), *lines[last:]]))
     except YAMLError:
         raise UsageError(f"{path}: Its YAML is too intricate to edit safely. Set `budget` there by hand.") from None
-    replace_file(path, text)
+    replace_file(path, text.removesuffix("\n") if text.endswith("\n\n") else text)
 
 
 def _without_empty_keys(text: str) -> str:

@@ -153,3 +153,9 @@ def spend_by_day(home: Home, persona: str | None, first: date) -> dict[str, int]
 
 def spend_of_tree(home: Home, root: str | None) -> int:
     return int(home.db.value(_OF_TREE, {"root": root}) or 0)
+
+
+def estimated(home: Home, persona: str | None) -> int:
+    """The part of the lifetime spend that is calls' worst cases."""
+    whose = [ledger.c.persona == persona] if persona else []
+    return int(home.db.value(select(func.sum(ledger.c.cost)).where(ledger.c.estimated, *whose)) or 0)

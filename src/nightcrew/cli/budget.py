@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from nightcrew.app import open_home
-from nightcrew.budget import accounts
+from nightcrew.budget import accounts, ledger
 from nightcrew.budget.caps import NAMES, PER_CALL
 from nightcrew.cli.common import Json, print_json, print_table, tell, warn
 from nightcrew.cli.watch import usd_in_words
@@ -13,6 +13,7 @@ from nightcrew.config.fields import InvalidError
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.policy import personas
+from nightcrew.units import format_cost
 
 BAR = 20
 app = typer.Typer()
@@ -31,6 +32,8 @@ def show(persona: Persona = None, json: Json = False) -> None:
     if json:
         return print_json(shown)
     _draw({persona: shown} | ({} if persona else _of_personas(home)))
+    if estimated := ledger.estimated(home, persona):
+        tell(f"{format_cost(estimated)} of the lifetime spend is the worst case of calls whose real cost is unknown.")
 
 
 @app.command("set")
