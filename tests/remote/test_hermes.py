@@ -78,7 +78,8 @@ def test_what_it_asks_leave_for_goes_through_the_policy_and_the_queue(crew, mode
 
     [entry] = eventually(lambda: crew.json("approvals", "list"))
     assert (entry["tool"], entry["summary"]) == ("shell_exec", "rm -rf gone")
-    crew("approvals", "approve", entry["id"])
+    crew("approvals", "approve", entry["id"], "--always")
+    assert [grant["persona"] for grant in crew.json("approvals", "grants")] == ["default@box"]
     assert box.result(job_id, "--wait")["output"] == "Tidied."
     assert sorted(path.name for path in box.root.iterdir()) == ["kept", "note"]
     assert crew.json("approvals", "show", entry["id"])["state"] == "executed"
