@@ -78,6 +78,10 @@ def test_a_grant_made_elsewhere_does_not_hold_here(elsewhere):
     assert grants.holder("ops", RunSpec(backend="local")) == "ops" != grants.holder("ops", RunSpec(**elsewhere))
 
 
+def test_a_grant_for_a_routed_command_does_not_hold_here():
+    assert grants.holder("ops", RunSpec(backend="auto"), "isolation") != grants.holder("ops", RunSpec(backend="auto"))
+
+
 def test_a_run_cannot_approve_or_activate(crew, gated, monkeypatch):
     monkeypatch.setenv("NIGHTCREW_RUN", crew.json("run", "Count")["id"])
     assert "Refused" in crew("approvals", "approve", waiting(crew)["id"]).err

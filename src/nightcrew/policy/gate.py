@@ -31,7 +31,7 @@ async def check(session: Session, key: str, name: str, args: dict[str, Any], *, 
         raise DeniedError(f"Denied by policy, and not run. {verdict.why} Do not try to get round this.")
     if name == approvals.QUESTION:  # it waits for a person anyway
         return
-    persona = grants.holder(rights.persona.id, session.spec)
+    persona = grants.holder(rights.persona.id, session.spec, args.get("needs"))
     if _entry(session, key) is None:
         if verdict.action is Action.ALLOW:
             return

@@ -30,9 +30,11 @@ def _id(persona: str, job: str | None, tool: str, subject: str) -> str:
     return id_for(repr((persona, job, tool, subject)))
 
 
-def holder(persona: str, spec: RunSpec) -> str:
+def holder(persona: str, spec: RunSpec, needs: object = None) -> str:
     """Whose grant it is. What was allowed on a host or in a sandbox, as `ops@docker`, is allowed only there."""
     place = spec.host or (spec.backend or "local").partition(":")[0]
+    if place == "auto" and needs:
+        place = f"auto:{needs}"
     return persona if not spec.host and place in ("local", "auto") else f"{persona}@{place}"
 
 

@@ -64,11 +64,12 @@ def _by_job(home: Home, recent: ColumnElement[bool]) -> list[dict[str, Any]]:
 def _problems(home: Home, recent: ColumnElement[bool]) -> list[dict[str, Any]]:
     """Each job's failures and lost slots by reason, so that a job which fails every minute hides no other."""
     keys = runs.c.job, runs.c.status, runs.c.reason
+    alike = (*keys, func.coalesce(runs.c.job, runs.c.error))  # runs of no job are alike only if their errors are
     lost = (runs.c.status == "failed") | ((runs.c.status == "skipped") & (runs.c.reason != "gate"))
     ranked = (
         select(*keys, runs.c.error, runs.c.id.label("run_id"), runs.c.finished_at.label("last_at"))
-        .add_columns(func.count().over(partition_by=keys).label("count"))
-        .add_columns(func.row_number().over(partition_by=keys, order_by=runs.c.finished_at.desc()).label("rank"))
+        .add_columns(func.count().over(partition_by=alike).label("count"))
+        .add_columns(func.row_number().over(partition_by=alike, order_by=runs.c.finished_at.desc()).label("rank"))
         .where(_TOP, recent, lost)
         .subquery()
     )
