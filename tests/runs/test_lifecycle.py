@@ -45,7 +45,7 @@ def test_a_killed_run_shows_as_interrupted_and_resumes_without_repeating(crew, m
 
 def test_ctrl_c_exits_130_and_ends_the_command(crew, model):
     model.follows(SLEEP, "Done.")
-    process = crew.spawn("run", "Go", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler))
+    process = crew.spawn("run", "Go")
     pid = sleeping_command(crew)
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
