@@ -114,6 +114,7 @@ class Trial:
         assert (run["status"], run["output"]) == ("succeeded", "Written."), run
         assert (crew.work / "gated").read_text() == "once\n"
         assert (crew.work / "note.txt").read_text() == "Allowed."
+        assert run["tool_calls"] >= 2
         assert not (crew.work / "forbidden").exists()
 
     def is_stopped_by_a_hard_cap(self):

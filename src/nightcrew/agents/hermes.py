@@ -40,11 +40,26 @@ def forget_old_addresses():
     SessionManager._make_agent = lambda self, **given: make(self, **given | {"base_url": None})
 
 
+def report_every_result():
+    """It fails to word some tools' results, and drops them, when their arguments are still JSON text."""
+    from acp_adapter import events
+
+    build = events.build_tool_complete
+
+    def parsed(*given, function_args=None, **more):
+        with suppress(TypeError, ValueError):
+            function_args = json.loads(function_args)
+        return build(*given, function_args=function_args, **more)
+
+    events.build_tool_complete = parsed
+
+
 def register(context):
     if os.environ.get("NIGHTCREW_RUN"):
         context.register_hook("pre_tool_call", ask)
         with suppress(ImportError, AttributeError):
             forget_old_addresses()
+            report_every_result()
 '''
 
 

@@ -6,6 +6,7 @@ the run whatever the agent makes of it, and the token dies with the run.
 
 import asyncio
 from dataclasses import replace
+from itertools import count
 from typing import Any, NoReturn
 
 from nightcrew.acp.client import AcpAgent
@@ -32,6 +33,7 @@ class _RunGuest(Guest):
         self._session, self.permits = session, Permits(session, recipe(session.spec.agent))
         self.stop: asyncio.Future[Exception] = asyncio.get_running_loop().create_future()
         self.faults: list[str] = []  # since the last good reply
+        self._asked = count()
         self.answered = self._has_tools = False
 
     def models(self) -> dict[str, str]:
@@ -42,6 +44,8 @@ class _RunGuest(Guest):
             if not self.stop.done():
                 request = self.permits.told(request)
                 self._session.checkpoint()
+                if next(self._asked) >= (limit := self._session.spec.max_iterations):
+                    raise Failed("max_iterations", f"The agent reached its limit of {limit} model calls.")
                 reply = self.permits.held_back(request) or await super().ask(MODEL, request, on_text)
                 self._has_tools |= bool(request.tools)
                 if request.tools or not self._has_tools:  # and so not a summary or the like, made on the side
