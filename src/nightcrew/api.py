@@ -136,12 +136,8 @@ def _home(path: str | Path | None) -> Home:
 
 def _plain(options: dict[str, Any]) -> dict[str, Any]:
     def plain(value: Any) -> Any:
-        return (
-            [*map(plain, value)]
-            if isinstance(value, list | tuple)
-            else str(value)
-            if isinstance(value, Path)
-            else value
-        )
+        if isinstance(value, list | tuple):
+            return [*map(plain, value)]
+        return str(value) if isinstance(value, Path) else value
 
     return {"timezone" if name == "tz" else name: plain(value) for name, value in options.items()}

@@ -231,9 +231,10 @@ def test_a_killed_worker_is_resumed_in_the_same_place(place, crew, model, long):
     eventually(lambda: not processes("NIGHTCREW_RUN", run_id))
 
 
+@pytest.mark.parametrize("place", [kind for kind in (*REAL, *CLOUDS) if kind != "local"], indirect=True)
 def test_a_place_that_dies_under_a_command_is_reported_and_made_again(place, results, long):
     if not place.destroy:
-        pytest.skip("It cannot be taken away.")
+        pytest.skip("A real cloud's sandbox is not taken away.")
 
     def destroy_it_soon(_):
         threading.Thread(target=lambda: (eventually(lambda: sleeping_here(long)), place.destroy())).start()

@@ -36,16 +36,15 @@ async def _pause(worker: Worker, run: Run) -> None:
 async def work_detached(home: Home, run_id: str) -> Run:
     """Stand in for a daemon until the run ends, waits for a person, or a real daemon is there to take it."""
     worker = Worker(home, background=True)
-    while True:
-        run = await drive_and_deliver(worker, run_id)
-        while run.status == "waiting" and run.wake_at and not owners.daemon_runs(home):
-            if run.wake_at <= time.time():
-                break
-            if run.waits_for_person:
-                return run
+    run = await drive_and_deliver(worker, run_id)
+    while run.status == "waiting" and run.wake_at and not owners.daemon_runs(home, run.queue):
+        if run.wake_at <= time.time():
+            run = await drive_and_deliver(worker, run_id)
+        elif run.waits_for_person:
+            return run
+        else:
             await asyncio.sleep(min(run.wake_at - time.time(), 0.5))
             run = get(home, run_id)
-        else:
-            if not owners.daemon_runs(home):
-                await Courier(home, outbox.c.run_id == run.id).flush(DETACHED_PATIENCE)
-            return run
+    if not owners.daemon_runs(home):
+        await Courier(home, outbox.c.run_id == run.id).flush(DETACHED_PATIENCE)
+    return run

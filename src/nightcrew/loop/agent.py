@@ -25,9 +25,7 @@ async def work(session: Session) -> str:
         if transcript.open_calls:
             await run_calls(session, transcript)
         elif transcript.going_in_circles:
-            raise Failed(
-                "loop", "The model kept making the same calls with the same results, or calls that cannot run."
-            )
+            raise Failed("loop", "The model kept repeating calls with the same results, or calls that cannot run.")
         elif transcript.iterations >= session.spec.max_iterations:
             limit = session.spec.max_iterations
             error = f"The run reached its limit of {limit} model calls. Raise --max-iterations, or resume it."

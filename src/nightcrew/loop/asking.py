@@ -5,6 +5,7 @@ import random
 import time
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise, takewhile
 
 from nightcrew.budget import metering
 from nightcrew.budget.meter import BudgetError
@@ -19,6 +20,7 @@ from nightcrew.units import format_duration, format_time
 
 ATTEMPTS = {"unreachable": 3, "flaky": 3, "rate_limit": 6, "too_long": 8}  # any other fault gets one
 LONGEST_PAUSE = 60.0  # a longer wait is spent on a fallback, or parked
+LONGEST_PARK = 300.0
 LONGEST_OUTAGE = 3600.0
 LONGEST_RESET = 2 * 86400.0
 
@@ -130,25 +132,18 @@ def _give_up(session: Session, faults: dict[str, ModelError]) -> Outcome:
     """A run that nobody watches waits out an outage or a rate limit on disk. Any other fails."""
     said = " ".join(f"{name}: {error}" for name, error in faults.items())
     passing = [error for error in faults.values() if error.fault in ("unreachable", "rate_limit")]
-    now = time.time()
-    down_for = now - _failing_since(session, now)
-    waits = [error.retry_after or min(max(down_for / 4, 5), 300) for error in passing]
+    down_for = _failing_for(session)
+    waits = [error.retry_after or min(max(down_for / 4, 5), LONGEST_PARK) for error in passing]
     if session.run.background and waits and down_for < LONGEST_OUTAGE and min(waits) < LONGEST_RESET:
-        return Parked(
-            f"{said} Trying again at {format_time(now + min(waits), session.home.zone)}.",
-            now + min(waits),
-            "model_error",
-        )
+        again = time.time() + min(waits)
+        return Parked(f"{said} Trying again at {format_time(again, session.home.zone)}.", again, "model_error")
     if resets := [error.retry_after for error in passing if error.retry_after]:
         said += f" The limit resets in {format_duration(round(min(resets)))}."
     return Failed("model_error", said)
 
 
-def _failing_since(session: Session, now: float) -> float:
-    since = now
-    for event in reversed(session.journal.events):
-        if event.kind in ("model", "end"):
-            break
-        if "fault" in event.data:
-            since = event.at
-    return since
+def _failing_for(session: Session) -> float:
+    """Seconds spent trying. A long wait for a reset, or a laptop's sleep, counts as one pause between tries."""
+    since_a_reply = takewhile(lambda event: event.kind not in ("model", "end"), reversed(session.journal.events))
+    tries = [event.at for event in since_a_reply if "fault" in event.data]
+    return sum(min(later - earlier, LONGEST_PARK) for later, earlier in pairwise(tries))

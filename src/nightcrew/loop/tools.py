@@ -169,22 +169,20 @@ class Work(Feature):
         for name in spec.context:
             read_text(spec.local_path(name))
         if spec.tools and not spec.creator and not spec.host:
-            known = [*toolbox(home, spec), *(f"{server}_" for server in home.config.mcp_servers)]
-            for name in spec.tools:
-                if (
-                    name != "none"
-                    and "*" not in name
-                    and not any(name == k or (k[-1] == "_" and name.startswith(k)) for k in known)
-                ):
-                    raise unknown("tool", name, known)
+            _check_tool_names(home, spec)
         return spec
 
     async def verify(self, session: Session, output: str) -> None:
         if (check := session.spec.check) and not session.spec.host:
             done = await shell.run(backend_of(session), check, tag="check", timeout=session.spec.timeout, stdin=output)
             if done.exit_code != 0:
-                raise Failed(
-                    "check",
-                    f"The check `{check}` failed: {clip(shell.report(done, session.spec.timeout), 2000)}",
-                    output,
-                )
+                said = clip(shell.report(done, session.spec.timeout), 2000)
+                raise Failed("check", f"The check `{check}` failed: {said}", output)
+
+
+def _check_tool_names(home: Home, spec: RunSpec) -> None:
+    """An MCP server's tools are known only once it has started, so its prefix is enough."""
+    known, prefixes = toolbox(home, spec), tuple(f"{server}_" for server in home.config.mcp_servers)
+    for name in spec.tools or ():
+        if name not in (*known, "none") and "*" not in name and not name.startswith(prefixes):
+            raise unknown("tool", name, known)

@@ -123,10 +123,9 @@ class HostedClient:
             said = f"HTTP {error.status_code}: {body.get('message', body) if isinstance(body, dict) else body}"
             if error.status_code in (401, 402, 403, 404):
                 fault = "setup"
-                hint = suggested if (suggested := error.suggested_model_id) else "its name, key and address"
-                said = (
-                    f"{said.rstrip('.')}. {'Did you mean' if suggested else 'Check'} {hint}{'?' if suggested else '.'}"
-                )
+                nearest = error.suggested_model_id
+                hint = f"Did you mean {nearest}?" if nearest else "Check its name, key and address."
+                said = f"{said.rstrip('.')}. {hint}"
         elif isinstance(error, exceptions.ModelConnectionError):
             said = f"The connection to {self._engine.base_url} failed: {error}"
             if (fault, error.phase) == ("unreachable", "read"):  # it may be paid for, so it is not tried for an hour
