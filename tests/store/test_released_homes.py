@@ -1,0 +1,64 @@
+"""What users stored with a released version opens, whole, in this one.
+
+Each folder under `homes` was written by the version that released its format, and is never edited afterwards.
+`python -m tests.store.write_home` writes the one for today's format.
+"""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from nightcrew.store.schema import FORMAT, metadata
+from tests.support.model import call
+
+HOMES = Path(__file__).with_name("homes")
+
+
+@pytest.fixture(params=sorted(path.name for path in HOMES.iterdir()))
+def released(request, crew):
+    folder = HOMES / request.param
+    shutil.copytree(folder / "files", crew.path, dirs_exist_ok=True)
+    with closing(sqlite3.connect(crew.path / "nightcrew.db")) as connection:
+        connection.executescript((folder / "nightcrew.sql").read_text())
+    return folder
+
+
+def holds(found, expected):
+    """A later version may say more, but nothing else."""
+    if isinstance(expected, dict):
+        return all(key in found and holds(found[key], value) for key, value in expected.items())
+    if isinstance(expected, list):
+        return len(found) == len(expected) and all(map(holds, found, expected))
+    return found == expected
+
+
+def test_todays_format_has_its_home():
+    assert (HOMES / FORMAT).is_dir()
+
+
+def test_its_schema_becomes_that_of_a_new_database(crew, released):
+    assert crew.home.features
+    with crew.home.db.write() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+def test_it_shows_all_that_it_showed(crew, released):
+    for command, expected in json.loads((released / "shown.json").read_text()).items():
+        assert holds(crew.json(*command.split()), expected), command
+
+
+def test_its_runs_and_jobs_go_on(crew, model, released):
+    crew.configure()  # the stand-in model has another port today
+    model.says(call("memory_read"), "Gone on.")
+    [parked] = crew.json("runs", "list", "--status", "waiting")
+    crew("approvals", "answer", crew.json("approvals", "list")[0]["id"], "Blue")
+    assert crew.json("runs", "wait", parked["id"])["output"] == "Gone on."
+    assert model.last.results[-2:] == ["Blue", "The cat is called Tom.\n"]
+    assert crew("cron", "run", "standup").code == 0
+    assert crew("audit", "verify").code == 0

@@ -1,0 +1,57 @@
+"""Writes `homes/FORMAT`: a home with something of every kind in it, and what the commands show of it."""
+
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+
+from benchmarks.harness import scratch
+from nightcrew.store.schema import FORMAT
+from nightcrew.text import replace_file
+from tests.store.test_released_homes import HOMES
+from tests.support.model import call, error
+
+SHOWN = (
+    *(f"{group} list" for group in ("runs", "cron", "batch", "approvals", "audit", "deliveries", "board")),
+    *("memory history", "bus peers", "audit verify"),
+)
+FILES = {
+    "personas/ops.toml": '[persona]\nid = "ops"\n[persona.budget]\nlifetime_usd = 5.0\n',
+    "skills/greet/SKILL.md": "---\nname: greet\ndescription: How to greet.\n---\nSay hello.\n",
+}
+
+
+def fill(crew, model):
+    crew.configure(approvals={"expire_after": "36000d"}, retention="36000d", bus={"name": "me"})
+    for name, text in FILES.items():
+        replace_file(crew.path / name, text)
+    crew("cron", "add", "--name", "standup", "--schedule", "0 9 * * 1-5", "--tz", "Europe/Berlin", "--prompt", "Sum up")
+    crew("cron", "add", "--name", "after", "--after", "standup", "--script", "echo done", "--retries", 2)
+    crew("cron", "pause", "after")
+    model.says(call("memory_write", text="The cat is called Tom."), call("spawn_subagent", prompt="Help"), "Done.")
+    crew("cron", "run", "standup")
+    crew("batch", "run", "--input", "-", "--prompt", "Say {item}", "--skill", "greet", stdin=b"a\nb\n")
+    model.says(error(401))
+    crew("run", "Fail", "--persona", "ops")
+    model.says(call("ask_human", question="Which colour?"))
+    crew("run", "Paint", "--persona", "ops")
+    crew("board", "add", "An idea", "--priority", 3)
+    crew("bus", "send", "me", "Hello", "--as", "you")
+
+
+if __name__ == "__main__":
+    folder = HOMES / FORMAT
+    os.environ["NIGHTCREW_MACHINE"] = "laptop"
+    os.chdir("/")
+    with scratch() as (crew, model):
+        fill(crew, model)
+        replace_file(folder / "shown.json", json.dumps({each: crew.json(*each.split()) for each in SHOWN}, indent=1))
+        with closing(sqlite3.connect(crew.path / "nightcrew.db")) as connection:
+            replace_file(
+                folder / "nightcrew.sql",
+                "\n".join(connection.iterdump()).replace(str(crew.path), "/home/user/.nightcrew"),
+            )
+        for name in ("config.yaml", "memory/default/MEMORY.md", "memory/default/.version", *FILES):
+            (folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(crew.path / name, folder / "files" / name)
