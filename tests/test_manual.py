@@ -1,0 +1,40 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from docs.generate import pages
+from tests.support.model import call
+
+ROOT = Path(__file__).parents[1]
+
+
+def test_the_reference_pages_are_fresh():
+    for path, text in pages().items():
+        assert path.read_text() == text, "Run `python -m docs.generate`."
+
+
+def test_every_page_is_listed_and_every_link_leads_somewhere():
+    readme = ROOT / "README.md"
+    for page in [readme, *ROOT.glob("docs/*.md")]:
+        assert page == readme or f"docs/{page.name}" in readme.read_text()
+        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_python_example_runs(crew, model):
+    model.says(call("stock", item="bolts"), lambda asked: f"There are {asked.results[0]}.", "Oui.")
+    example = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text())[1]
+    printed = subprocess.run([sys.executable, "-c", example], capture_output=True, text=True, check=True).stdout
+    assert printed.startswith("succeeded There are 40.")
+    assert [job["name"] for job in crew.json("cron", "list")] == ["standup"]
+
+
+def test_an_installed_plugin_reaches_the_command_line(crew, model):
+    (crew.work / "warehouse.py").write_text("import nightcrew\n@nightcrew.tool\ndef stock() -> int:\n    return 40\n")
+    (info := crew.work / "warehouse-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: warehouse\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[nightcrew.tools]\nstock = warehouse:stock\n")
+    model.says(call("stock"), "Done.")
+    assert crew.spawn("run", "Go").wait(120) == 0
+    assert model.last.results == ["40"]
