@@ -37,13 +37,13 @@ async def work_detached(home: Home, run_id: str) -> Run:
     """Stand in for a daemon until the run ends, waits for a person, or a real daemon is there to take it."""
     worker = Worker(home, background=True)
     run = await drive_and_deliver(worker, run_id)
-    while run.status == "waiting" and run.wake_at and not owners.daemon_runs(home, run.queue):
-        if run.wake_at <= time.time():
+    while run.status == "waiting" and (wake_at := run.wake_at) and not owners.daemon_runs(home, run.queue):
+        if wake_at <= time.time():
             run = await drive_and_deliver(worker, run_id)
         elif run.waits_for_person:
             return run
         else:
-            await asyncio.sleep(min(run.wake_at - time.time(), 0.5))
+            await asyncio.sleep(min(wake_at - time.time(), 0.5))
             run = get(home, run_id)
     if not owners.daemon_runs(home):
         await Courier(home, outbox.c.run_id == run.id).flush(DETACHED_PATIENCE)
