@@ -143,7 +143,7 @@ def test_a_real_decision_waits_for_the_person_and_keeps_its_messages(crew, model
     crew("bus", "send", "ann", "Drop the table")
     crew.daemon()
     run = crew.run_with("waiting")
-    assert crew.run_with("skipped")["reason"] == "overlap"
+    eventually(lambda: any(each["reason"] == "overlap" for each in crew.json("runs", "list")))
     [question] = crew.json("approvals", "list")
     crew("approvals", "answer", question["id"], "No")
     assert crew.run_with("succeeded")["id"] == run["id"]

@@ -15,7 +15,8 @@ from tests.support.crew import eventually
 @contextmanager
 def serving(crew, *services):
     """Some of the daemon's services in this process, which spares each test a daemon's imports."""
-    loop = asyncio.new_event_loop()
+    runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+    loop = runner.get_loop()
 
     async def serve():
         with suppress(asyncio.CancelledError):
@@ -34,7 +35,7 @@ def serving(crew, *services):
     finally:
         loop.call_soon_threadsafe(task.cancel)
         thread.join()
-        loop.close()
+        runner.close()
 
 
 @pytest.fixture
