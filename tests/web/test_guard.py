@@ -82,9 +82,9 @@ def test_a_taken_port_is_reported_and_tried_again_while_jobs_fire(crew):
         crew("cron", "add", "--name", "tick", "--schedule", "every 1s", "--times", "1", "--script", "true")
         daemon = crew.daemon()
         crew.run_with("succeeded", "tick")
-        refused = crew("dashboard")
-        assert refused.code == 1
-        for told in (refused.err, crew("doctor").out, (crew.path / "logs" / "daemon.log").read_text()):
+        refused, started = crew("dashboard"), crew("daemon", "start")
+        assert (refused.code, started.code) == (1, 0)
+        for told in (refused.err, started.err, crew("doctor").out, (crew.path / "logs" / "daemon.log").read_text()):
             assert f"cannot listen on port {port}" in told
     eventually((crew.path / "server.url").exists)
     headers = {"Authorization": f"Bearer {crew('dashboard', '--token').out.strip()}"}

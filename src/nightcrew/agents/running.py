@@ -5,7 +5,6 @@ the run whatever the agent makes of it, and the token dies with the run.
 """
 
 import asyncio
-from dataclasses import replace
 from itertools import count
 from typing import Any, NoReturn
 
@@ -64,14 +63,8 @@ class _RunGuest(Guest):
         await _for_ever()
 
     async def pay_for(self, name: str, client: Client, request: Request, on_text: OnText) -> Reply:
-        session, size = self._session, size_of(request)
-        ticket = await metering.reserve(session, name, client, request, size)
-        try:
-            reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
-        except BaseException as error:
-            metering.unanswered(session, ticket, error)
-            raise
-        metering.answered(session, ticket, request, size, reply.usage)
+        session = self._session
+        reply, ticket = await metering.ask(session, name, client, request, size_of(request), on_text)
         session.journal.add("model", text="", calls=[], model=name, usage=reply.usage)  # the words come over ACP
         session.journal.commit()
         if reply.finish == "length" and (refusal := ticket.cut_off()):

@@ -1,12 +1,12 @@
 """The meter, as a run's loop uses it: charges share the journal's commits, and warnings become its notes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nightcrew.budget import meter
 from nightcrew.budget.caps import MAX_COST, PER_CALL
 from nightcrew.budget.ledger import Payer
 from nightcrew.budget.meter import BudgetError, Quote, Ticket
-from nightcrew.models.request import Client, ModelError, Request
+from nightcrew.models.request import Client, ModelError, OnText, Reply, Request
 from nightcrew.policy.personas import DEFAULT
 from nightcrew.runs.journal import Usage
 from nightcrew.runs.outcome import Failed
@@ -33,7 +33,23 @@ class _Counted:
         )
 
 
-async def reserve(session: Session, model: str, client: Client, request: Request, size: int) -> Ticket:
+async def ask(
+    session: Session, model: str, client: Client, request: Request, size: int, on_text: OnText
+) -> tuple[Reply, Ticket]:
+    """One paid call. Its charge is written by the commit that holds the reply."""
+    ticket = await _reserve(session, model, client, request, size)
+    try:
+        reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
+    except BaseException as error:
+        _unanswered(session, ticket, error)
+        raise
+    if reply.usage.input_tokens:
+        session.kept[_Counted, model] = _Counted(request, size, reply.usage.input_tokens)
+    _stage(session, ticket, reply.usage)
+    return reply, ticket
+
+
+async def _reserve(session: Session, model: str, client: Client, request: Request, size: int) -> Ticket:
     """A token is at least a byte. That is some four times too many, so it is assumed only of what is new."""
     counted: _Counted | None = session.kept.get((_Counted, model))
     tokens = counted.tokens + size - counted.size if counted and counted.begins(request) else size
@@ -42,14 +58,7 @@ async def reserve(session: Session, model: str, client: Client, request: Request
     return await meter.reserve(session.home, payer, quote)
 
 
-def answered(session: Session, ticket: Ticket, request: Request, size: int, usage: Usage) -> None:
-    """The charge is written by the commit that holds the reply."""
-    if usage.input_tokens:
-        session.kept[_Counted, ticket.quote.model] = _Counted(request, size, usage.input_tokens)
-    _stage(session, ticket, usage)
-
-
-def unanswered(session: Session, ticket: Ticket, error: BaseException) -> None:
+def _unanswered(session: Session, ticket: Ticket, error: BaseException) -> None:
     """A provider that refuses a call does not bill it. One that we stopped waiting for may."""
     if not isinstance(error, ModelError) or error.fault == "timeout":
         _stage(session, ticket, Usage())

@@ -12,6 +12,7 @@ from nightcrew.daemon import install as service
 from nightcrew.home import Home
 from nightcrew.runs import owners
 from nightcrew.units import format_time, iso
+from nightcrew.web import address
 
 app = typer.Typer()
 
@@ -92,3 +93,5 @@ def in_words(home: Home, found: control.Status) -> str:
 def _print(home: Home, found: control.Status, json: bool) -> None:
     described = {"running": found.pid is not None, **vars(found), "last_tick": iso(found.last_tick, home.zone)}
     print_json(described) if json else say(in_words(home, found))
+    if found.ticking and (obstacle := address.obstacle(home)) and not address.is_served(home):
+        warn(f"{obstacle} Jobs still fire.")

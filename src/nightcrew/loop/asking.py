@@ -3,7 +3,6 @@
 import asyncio
 import random
 import time
-from dataclasses import replace
 from functools import partial
 from itertools import pairwise, takewhile
 
@@ -78,13 +77,7 @@ async def _request(session: Session, name: str, client: Client, request: Request
     """One paid call, and its record."""
     journal, observer = session.journal, session.worker.observer
     on_text = partial(observer.text, session.run) if observer.streams(session.run) else None
-    ticket = await metering.reserve(session, name, client, request, size)
-    try:
-        reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
-    except BaseException as error:
-        metering.unanswered(session, ticket, error)
-        raise
-    metering.answered(session, ticket, request, size, reply.usage)
+    reply, ticket = await metering.ask(session, name, client, request, size, on_text)
     if flaw := _flaw(reply, request, size):
         unusable = "A reply was paid for, but could not be used."
         journal.note(unusable, model=name, usage=reply.usage, partial=reply.text)
