@@ -25,7 +25,12 @@ def serving(crew, *services):
                     group.create_task(service)
 
     task = loop.create_task(serve())
-    thread = threading.Thread(target=loop.run_until_complete, args=[task])
+
+    def run():
+        with runner:  # closed here, since Playwright keeps a loop running on the main thread
+            loop.run_until_complete(task)
+
+    thread = threading.Thread(target=run)
     thread.start()
     try:
         eventually(lambda: address.is_served(crew.home))
@@ -35,7 +40,6 @@ def serving(crew, *services):
     finally:
         loop.call_soon_threadsafe(task.cancel)
         thread.join()
-        runner.close()
 
 
 @pytest.fixture
