@@ -46,6 +46,18 @@ def test_a_card_with_a_time_waits_in_scheduled(crew):
     assert lane(crew, card) == "running"
 
 
+def test_a_time_holds_a_card_back_until_it_is_hurried_or_loses_its_time(crew):
+    card = crew.json("board", "add", "later", "--lane", "ready", "--at", "in 1h")
+    moves = [crew.json("board", "move", card["id"], to)["lane"] for to in ("todo", "ready", "ready", "todo", "ready")]
+    assert [card["lane"], *moves] == ["scheduled", "todo", "scheduled", "ready", "todo", "ready"]
+    assert [cards.update(crew.home, card["id"], at=at).lane for at in ("in 2h", None)] == ["scheduled", "todo"]
+
+
+def test_an_archived_card_is_listed_only_when_asked_for(crew):
+    card = crew.json("board", "add", "old", "--lane", "archived")
+    assert (crew.json("board", "list"), crew.json("board", "list", "--lane", "archived")) == ([], [card])
+
+
 def test_a_card_is_blocked_if_its_run_fails_and_can_be_tried_again(crew, model):
     model.says(error(401), "Done.")
     card = crew.json("board", "add", "task", "--lane", "ready")
@@ -60,6 +72,7 @@ def test_a_card_is_blocked_while_its_run_waits_for_a_person(crew, model):
     model.follows(call("ask_human", question="Which one?"), "Done.")
     card = crew.json("board", "add", "task", "--lane", "ready")
     assert (start_and_drive(crew, card).code, lane(crew, card)) == (3, "blocked")
+    assert "Which one?" in crew("board", "show", card["id"]).out
     crew("approvals", "answer", crew.json("approvals", "list")[0]["id"], "That one")
     eventually(lambda: lane(crew, card) == "review")
 
@@ -78,5 +91,6 @@ def test_bad_cards_are_refused(crew):
         cards.update(crew.home, first["id"], depends_on=[second["id"]])
     assert "'review'" in crew("board", "move", first["id"], "reviw").err
     assert crew("board", "move", first["id"], "scheduled").code == 2
-    assert crew("board", "add", " ").code == 2
+    assert "needs a title" in crew("board", "add", " ").err
+    assert "in the past" in crew("board", "add", "x", "--at", "2020-03-01 09:00").err
     assert crew("board", "add", "x", "--model", "nope").code == 2

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, get_args
@@ -9,7 +10,7 @@ from typing import Any, Literal, get_args
 from pydantic import Field
 from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text, select
 
-from nightcrew.config.fields import Strict, parse
+from nightcrew.config.fields import InvalidError, Strict, parse
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.runs import dispatch, lifecycle
@@ -43,7 +44,7 @@ cards = Table(
 class Fields(Strict):
     """What a person may set, beside the run options."""
 
-    title: str = Field(pattern=r"\S", max_length=300)
+    title: str = Field(max_length=300)
     body: str = Field("", max_length=100_000)
     lane: Lane = "triage"
     priority: int = Field(0, ge=-1000, le=1000)
@@ -103,12 +104,14 @@ def find(home: Home, prefix: str) -> Card:
 
 def where(home: Home, *conditions: ColumnElement[bool]) -> list[Card]:
     """By priority, then by age. While a card's run is open, the run says which lane the card is in."""
-    query = select(cards, runs.c.status, runs.c.reason).outerjoin(runs, runs.c.id == cards.c.run_id).where(*conditions)
+    with_runs = select(cards, runs.c.status, runs.c.reason, runs.c.error).outerjoin(runs, runs.c.id == cards.c.run_id)
+    query = with_runs.where(*conditions)
     found = []
     for row in map(dict, home.db.rows(query.order_by(cards.c.priority.desc(), cards.c.created_at))):
-        status, reason = row.pop("status"), row.pop("reason")
+        status, reason, error = row.pop("status"), row.pop("reason"), row.pop("error")
         if is_open := status in OPEN and row["lane"] in _WITH_A_RUN:
-            row["lane"] = "blocked" if (status, reason) == ("waiting", None) else "running"
+            asks = (status, reason) == ("waiting", None)
+            row |= {"lane": "blocked", "result": error} if asks else {"lane": "running"}
         found.append(Card(**row, run_is_open=is_open))
     return found
 
@@ -127,14 +130,16 @@ def describe(home: Home, card: Card) -> dict[str, Any]:
     return own | times | {"status": card.lane, "waits_for": unfinished(home, card)}
 
 
-def lanes(home: Home) -> dict[str, list[dict[str, Any]]]:
-    shown = where(home, cards.c.lane != "archived")
-    return {lane: [describe(home, card) for card in shown if card.lane == lane] for lane in LANES}
+def lanes(home: Home, names: Sequence[str] = LANES) -> dict[str, list[dict[str, Any]]]:
+    shown = where(home) if "archived" in names else where(home, cards.c.lane != "archived")
+    return {lane: [describe(home, card) for card in shown if card.lane == lane] for lane in names}
 
 
 def _columns(home: Home, card: Card, options: dict[str, Any]) -> dict[str, Any]:
     kept = {key: getattr(card, key) for key in Fields.model_fields if key != "at"}
     fields = parse(Fields, kept | {key: value for key, value in options.items() if key in Fields.model_fields})
+    if not fields.title.strip():
+        raise UsageError("A card needs a title. Say what is to be done.")
     run_options = {key: value for key, value in options.items() if key not in Fields.model_fields}
     spec = parse(RunSpec, card.spec | run_options | {"prompt": fields.title})
     if run_options:
@@ -145,24 +150,36 @@ def _columns(home: Home, card: Card, options: dict[str, Any]) -> dict[str, Any]:
         "depends_on": _dependencies(home, card, fields.depends_on),
     }
     if options.keys() & {"lane", "at"} or not card.title:
-        columns["lane"] = _lane(fields.lane, at, moved="lane" in options)
+        columns["lane"] = _lane(card, options.get("lane"), at)
+        if columns["lane"] == "ready":
+            columns["at"] = None  # or a second try would wait for it again
     else:
         del columns["lane"]
     return columns | {"spec": spec.model_dump(mode="json", exclude_defaults=True, exclude={"prompt"})}
 
 
-def _lane(wanted: Lane, at: float | None, *, moved: bool) -> Lane:
+def _lane(card: Card, wanted: Lane | None, at: float | None) -> Lane:
+    """Where a card goes when it is moved to `wanted`, or when only its time changes."""
+    if wanted is None:
+        if at and not card.run_is_open and card.lane != "archived":
+            return "scheduled"
+        return "todo" if card.lane == "scheduled" else card.lane
     if wanted == "scheduled" and at is None:
-        raise UsageError("A card needs a time to wait in scheduled. Give it one with --at.")
-    if not moved:
-        return "scheduled" if at and wanted in ("triage", "todo", "ready") else wanted
-    return "ready" if wanted == "running" else wanted  # only its run puts a card in running
+        raise InvalidError(("at",), "A card needs a time to wait in scheduled. Give it one.")
+    if wanted not in ("ready", "running"):  # only its run puts a card in running
+        return wanted
+    hurried = card.lane == "scheduled" and at == card.at
+    return "scheduled" if at and at > time.time() and not hurried else "ready"
 
 
 def _moment(home: Home, text: str | None) -> float | None:
     if not text:
         return None
-    return time.time() + parse_duration(text[3:]) if text.startswith("in ") else parse_time(text, home.zone)
+    if text.startswith("in "):
+        return time.time() + parse_duration(text[3:])
+    if (moment := parse_time(text, home.zone)) < time.time() - 60:
+        raise InvalidError(("at",), f"'{text}' is in the past. To start the card now, move it to ready.")
+    return moment
 
 
 def _dependencies(home: Home, card: Card, prefixes: list[str]) -> list[str]:

@@ -43,10 +43,14 @@ def move(
     **options: Any,
 ) -> None:
     """Move a card. Moving it away from its run cancels that run."""
-    if lane not in (*LANES, "archived"):
-        raise unknown("lane", lane, (*LANES, "archived"))
+    _require_lane(lane)
     home = open_home()
     _announce(home, cards.update(home, card, lane=lane, **options), json)
+
+
+def _require_lane(lane: str) -> None:
+    if lane not in (*LANES, "archived"):
+        raise unknown("lane", lane, (*LANES, "archived"))
 
 
 def _announce(home: Home, card: Card, json: bool) -> None:
@@ -58,9 +62,9 @@ def _announce(home: Home, card: Card, json: bool) -> None:
 @app.command("list")
 def list_cards(lane: Annotated[str | None, typer.Option(help="Only this lane.")] = None, json: Json = False) -> None:
     """List the cards, lane by lane."""
-    if lane and lane not in LANES:
-        raise unknown("lane", lane, LANES)
-    found = [card for name, held in cards.lanes(open_home()).items() if lane in (None, name) for card in held]
+    if lane:
+        _require_lane(lane)
+    found = [card for held in cards.lanes(open_home(), [lane] if lane else LANES).values() for card in held]
     if json:
         return print_json(found)
     rows = [
@@ -74,9 +78,8 @@ def list_cards(lane: Annotated[str | None, typer.Option(help="Only this lane.")]
         )
         for c in found
     ]
-    print_table(
-        ("id", "lane", "priority", "at", "waits for", "title"), rows, 'No cards. Try `nightcrew board add "…"`.'
-    )
+    if_none = f"No cards are in {lane}." if lane else 'No cards. Try `nightcrew board add "…"`.'
+    print_table(("id", "lane", "priority", "at", "waits for", "title"), rows, if_none)
 
 
 @app.command()
