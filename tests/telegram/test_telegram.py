@@ -5,7 +5,7 @@ import pytest
 from tests.support.chats import TELEGRAM_TOKEN, Chats, telegram_error
 from tests.support.crew import Crew, eventually
 from tests.support.http import Response
-from tests.support.model import call, error
+from tests.support.model import Say, call, error
 
 OWNER, STRANGER = 7, 8
 
@@ -77,6 +77,7 @@ def test_a_plain_message_chats_and_only_allowed_users_are_heard(crew, model, bot
     model.says(lambda asked: error(401) if "fail" in asked.of("user")[-1] else f"Heard {len(asked.of('user'))}.")
     crew.daemon()
     bot.write("Let me in", user=STRANGER)
+    bot.write("")  # as when a message is pinned
     bot.write("Hello")
     bot.said("Heard 1.")
     bot.write("And more")
@@ -90,7 +91,7 @@ def test_a_plain_message_chats_and_only_allowed_users_are_heard(crew, model, bot
 
 def test_a_reply_continues_that_run_once_across_restarts(crew, model, bot):
     bot.forgetful = True
-    model.says("The report.", "The details.", "Hello again.")
+    model.says("The report.", "The details.", "Hello again.", Say("Too late.", delay=600))
     run = crew.json("run", "Report", "--output", "notify:telegram")
     first = crew.daemon()
     bot.write("Tell me more", quoting=bot.said("The report."))
@@ -102,6 +103,16 @@ def test_a_reply_continues_that_run_once_across_restarts(crew, model, bot):
     bot.said("Hello again.")
     assert crew.json("runs", "show", run["id"])["output"] == "The details."
     assert (len(model.requests), len(bot.telegram)) == (3, 3)
+    bot.write("Go on for long", quoting=bot.said("The details."))
+    bot.write("/stop")
+    bot.said("Stopped.")
+    bot.write("/stop")
+    bot.said("Nothing is running")
+
+
+def test_doctor_says_that_a_name_is_no_user_id(crew, bot):
+    crew.configure(channels={"telegram": bot.channels["telegram"] | {"allowed_users": ["@me"]}})
+    assert "'@me' in allowed_users is no numeric id" in crew("doctor").out
 
 
 def test_approvals_and_questions_arrive_with_buttons(crew, model, bot):
@@ -127,6 +138,9 @@ def test_a_chat_asks_for_approval_in_that_chat(crew, model, bot):
     model.follows(call("write_file", path="notes.md", content="x"), call("shell_exec", command="rm notes.md"), "Kept.")
     crew.daemon()
     bot.write("Tidy up")
+    bot.said("rm notes.md")
+    bot.write("yes")
+    bot.said("use its buttons")
     assert bot.press("Deny") == "Denied."
     bot.said("Kept.")
     assert (crew.path / "workspace/notes.md").exists()

@@ -1,4 +1,5 @@
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
 
 from nightcrew.delivery import outbox
@@ -7,7 +8,7 @@ from nightcrew.delivery.feature import about
 from nightcrew.delivery.routes import REPLY_TO, Route
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
-from nightcrew.runs.feature import Feature
+from nightcrew.runs.feature import Feature, Finding
 from nightcrew.runs.records import Run
 from nightcrew.telegram import tables  # noqa: F401  (a new database needs them)
 
@@ -39,6 +40,13 @@ class Telegram(Feature):
         finally:
             for task in polling.values():
                 task.cancel()
+
+    def examine(self, home: Home) -> Iterator[Finding]:
+        for name, *_ in _listening(home):
+            for user in home.config.channels[name].allowed_users:
+                if not user.isdigit():
+                    mend = "Write to the bot, and the daemon's log shows your id."
+                    yield Finding("channel", "failed", f"{name}: '{user}' in allowed_users is no numeric id. {mend}")
 
 
 def _listening(home: Home) -> set[tuple[str, ...]]:

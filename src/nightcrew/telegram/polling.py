@@ -98,7 +98,7 @@ class Poller:
             said = str(error) if isinstance(error, NightcrewError) else "That did not work. The daemon's log says why."
             with home.db.write():
                 if self._advance_to(update) and message and "chat" in message:
-                    updates.say(home, sender, message, said)
+                    updates.say(home, sender, updates.route_of(sender, message), said)
             return home.env.mask(said), False
 
     def _last_update(self) -> int | None:

@@ -13,11 +13,14 @@ from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.policy import approvals
 from nightcrew.runs import lifecycle, records
+from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import runs
 from nightcrew.schedule import conversations
 from nightcrew.telegram.tables import chats
 
 HELP = "Write to me to chat. Reply to a result to continue its run. /new starts a fresh chat, and /stop ends a turn."
+MEDIA = {"photo", "voice", "audio", "video", "video_note", "document", "sticker", "location", "contact"}
 
 
 @dataclass(frozen=True)
@@ -54,16 +57,16 @@ def hear(home: Home, sender: Sender, message: dict[str, Any]) -> None:
     current = home.db.value(select(chats.c.run_id).where(chats.c.route == str(here)))
     command = text.partition(" ")[0].partition("@")[0]
     if not text.strip():
-        raise UsageError("I can read only text.")
+        if MEDIA & message.keys():
+            raise UsageError("I can read only text.")
+        return  # a pin, a new member or a new topic also comes as a message
     if command in ("/start", "/help"):
-        say(home, sender, message, HELP)
+        say(home, sender, here, HELP)
     elif command == "/new":
         home.db.execute(chats.delete().where(chats.c.route == str(here)))
-        say(home, sender, message, "The next message starts a fresh chat.")
+        say(home, sender, here, "The next message starts a fresh chat.")
     elif command == "/stop":
-        if not current:
-            raise UsageError("Nothing is running in this chat.")
-        lifecycle.cancel(home, current)
+        _stop(home, sender, here)
     elif quoted := _delivery_quoted(home, sender, message):
         _reply(home, sender, quoted, text)
     elif current:
@@ -72,14 +75,26 @@ def hear(home: Home, sender: Sender, message: dict[str, Any]) -> None:
         _start_chat(home, sender, here, text)
 
 
-def say(home: Home, sender: Sender, to: dict[str, Any], text: str) -> None:
+def say(home: Home, sender: Sender, to: Route, text: str) -> None:
     message = Message(sender.key, "nightcrew", text, time.time())
-    outbox.post(home, [route_of(sender, to)], message, kind="reply", run_id=None)
+    outbox.post(home, [to], message, kind="reply", run_id=None)
 
 
 def route_of(sender: Sender, message: dict[str, Any]) -> Route:
     topic = f":{message['message_thread_id']}" if message.get("is_topic_message") else ""
     return Route("notify", f"{sender.channel}:{message['chat']['id']}{topic}")
+
+
+def _stop(home: Home, sender: Sender, here: Route) -> None:
+    """End each turn that would answer here: the chat's, and those that a reply began."""
+    is_default = here.channel[1:] == (home.config.channels[sender.channel].chat_id, None)
+    names = [str(here), *([str(Route("notify", sender.channel))] if is_default else [])]
+    answers_here = runs.c.spec["notes"][REPLY_TO].as_string().in_(names)
+    turns = home.db.values(select(runs.c.id).where(runs.c.status.in_(OPEN), runs.c.root == runs.c.id, answers_here))
+    if not turns:
+        raise UsageError("Nothing is running in this chat.")
+    for run_id in turns:
+        lifecycle.cancel(home, run_id)
 
 
 def _delivery_quoted(home: Home, sender: Sender, message: dict[str, Any]) -> RowMapping | None:
@@ -103,9 +118,13 @@ def _reply(home: Home, sender: Sender, quoted: RowMapping, text: str) -> None:
 
 
 def _continue(home: Home, sender: Sender, run_id: str, text: str, route: str) -> None:
-    if questions := [entry for entry in approvals.pending(home, run_id) if entry.is_question]:
+    asking = approvals.pending(home, run_id)
+    if questions := [entry for entry in asking if entry.is_question]:
         approvals.answer(home, questions[0].id, text, by=sender.name)
         return
+    if asking:  # a typed "yes" approves nothing, and must not pass in silence
+        notice = f"I first need your decision on {asking[0].tool}: use its buttons, or /stop. Your message comes next."
+        say(home, sender, Route.of(route), notice)
     run = records.get(home, run_id)
     lifecycle.change(home, run.id, spec=run.stored_spec | {"notes": run.spec.notes | {REPLY_TO: route}})
     lifecycle.reply(home, run.id, text, background=True)
