@@ -47,9 +47,11 @@ def press(scope, name):
 
 def test_a_job_is_created_edited_and_paused(page, crew):
     page.get_by_role("link", name="New job").click()
-    page.get_by_label("Name", exact=True).fill("café #1?")
-    page.locator("[name=prompt]").fill("What is new?")
+    page.get_by_label("Name", exact=True).fill("café #1? ")
     page.get_by_label("Schedule").fill("30m")
+    press(page, "Create job")
+    expect(page.get_by_role("alert")).to_contain_text("Give it “Prompt” or “Script”.")
+    page.keyboard.type("What is new?")
     expect(page.locator("output")).to_contain_text("could mean once")
     press(page, "Create job")
     expect(page.get_by_role("alert")).to_contain_text("Write 'in 30m' or 'every 30m'")
@@ -65,6 +67,30 @@ def test_a_job_is_created_edited_and_paused(page, crew):
     assert crew.json("cron", "list") == [before | {"prompt": "Two\nlines"}]
     press(page, "Pause")
     expect(page.get_by_role("heading", level=1)).to_contain_text("paused")
+
+    page.context.set_offline(True)
+    press(page, "Resume")
+    expect(page.locator("#toast")).to_contain_text("The daemon did not answer")
+    page.context.set_offline(False)
+    page.goto("/new-job")
+    page.context.clear_cookies()
+    page.get_by_label("Name", exact=True).fill("late")
+    press(page, "Create job")
+    expect(page.get_by_role("alert")).to_contain_text("You are signed out")
+
+
+def test_a_double_click_does_not_approve_the_next_call_too(asking, page, crew, api, model):
+    model.follows(call("shell_exec", command="touch .made"), "Done.")
+    for _ in range(2):
+        api.post("/api/runs", json={"prompt": "Go."})
+    eventually(lambda: len(crew.json("approvals", "list")) == 2)
+    page.goto("/approvals")
+    press(page.locator("article").first, "Approve")
+    expect(page.locator("article")).to_have_count(1)
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    press(page, "Deny")
+    expect(page.locator("#settled .status").first).to_have_text("denied")
 
 
 def test_a_run_is_watched_live_and_typing_is_left_alone(page, api, model):
@@ -193,6 +219,11 @@ def test_every_page_fits_a_phone_and_caps_and_memory_can_be_changed(page, crew):
     page.goto("/personas")
     overall = page.locator("#overall")
     overall.get_by_text("Change the caps").click()
+    overall.get_by_label("A day").fill("lots")
+    press(overall, "Save caps")
+    expect(overall.get_by_label("A day")).to_be_focused()
+    page.evaluate("shown = ''; refresh()")
+    expect(overall.get_by_role("alert")).to_contain_text("A day, in USD: ")
     overall.get_by_label("A day").fill("7.5")
     overall.get_by_label("A month").fill("")
     press(overall, "Save caps")

@@ -22,6 +22,7 @@ def test_every_route_but_health_needs_the_token(still_api):
             path for method, path in routes if still_api.request(method, path, headers=headers).status_code != 401
         ]
         assert opened == ["/health"]
+    assert still_api.head("/health", headers=NOBODY).is_success
 
 
 def test_the_link_signs_in_until_it_expires_or_the_token_changes(crew, still_api):
@@ -29,6 +30,7 @@ def test_the_link_signs_in_until_it_expires_or_the_token_changes(crew, still_api
     with time_machine.travel(time.time() + 3600):
         assert still_api.get(link, headers=NOBODY).status_code == 401
     assert still_api.get(link[:-1], headers=NOBODY).status_code == 401
+    assert still_api.get("/signin", headers=NOBODY).headers["location"] == "/"
     cookie = still_api.get(link, headers=NOBODY).headers["set-cookie"]
     assert "HttpOnly" in cookie
     assert token not in link + cookie
@@ -72,7 +74,8 @@ def test_the_generated_token_is_private_and_masked(crew, model):
     model.says(call("read_file", path=str(crew.path / "server.token")), "Done.")
     crew("run", "Read it.")
     assert token not in model.last.results[0]
-    assert "No daemon serves it" in crew("dashboard").err
+    unserved = crew("dashboard")
+    assert (unserved.out, "No daemon serves it" in unserved.err) == ("", True)
 
 
 def test_a_taken_port_is_reported_and_tried_again_while_jobs_fire(crew):

@@ -15,6 +15,7 @@ from nightcrew.units import format_duration
 from nightcrew.web import address
 
 START_PATIENCE = 30.0
+NO_DAEMON = "No daemon serves it yet. Start one with `nightcrew daemon start`."
 
 
 def dashboard(
@@ -32,9 +33,11 @@ def dashboard(
         time.sleep(0.2)
         if obstacle and not address.is_served(home):
             raise NightcrewError(obstacle)
+    if home.url.endswith(":0"):  # the port is picked when a daemon starts
+        raise NightcrewError(NO_DAEMON)
     link = f"{home.url}/signin?key={access.issue(home, 'link')}"
     print_json({"url": link, "serving": address.is_served(home)}) if json else say(link)
     if address.is_served(home):
         tell(f"Open it within {format_duration(access.LIFE['link'])}. Whoever does can run commands as you.")
     else:
-        warn(address.obstacle(home) or "No daemon serves it yet. Start one with `nightcrew daemon start`.")
+        warn(address.obstacle(home) or NO_DAEMON)

@@ -1,5 +1,6 @@
 """From values to HTML. Whatever a model or a stranger wrote stays text."""
 
+import re
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, pass_context
 from jinja2.runtime import Context
 from markdown_it import MarkdownIt
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from nightcrew.runs.tools import as_text
 from nightcrew.text import clip, one_line, visible
@@ -60,6 +61,11 @@ def excerpt(text: str) -> str:
     return _without_markup(text[:400])
 
 
+def with_code(message: str) -> Markup:
+    """One of our own messages, with its `commands` set as code."""
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(message)))
+
+
 def diff(old: str, new: str, *, whole: bool = True) -> Iterator[tuple[str, str]]:
     """Each line's sign and text. Unless `whole`, only the lines that differ."""
     before, after = (text.split("\n") if text else [] for text in (old, new))
@@ -99,7 +105,9 @@ _templates = Environment(
     loader=PackageLoader("nightcrew.web"), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
 )
 _templates.globals |= {"diff": diff, "tone": lambda status: _TONES.get(status, "idle")}
-_templates.filters |= {function.__name__: function for function in (markdown, excerpt, clock, ago, clip, one_line)}
+_templates.filters |= {
+    function.__name__: function for function in (markdown, excerpt, with_code, clock, ago, clip, one_line)
+}
 _templates.filters |= {
     "text": lambda value: visible(as_text(value)),
     "segment": lambda name: quote(name, safe=""),

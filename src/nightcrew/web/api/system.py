@@ -28,6 +28,7 @@ router, _closed = APIRouter(), routes("system")
 
 
 @router.get("/health", tags=["system"])
+@router.head("/health", include_in_schema=False)  # what uptime monitors send
 def health() -> Json:
     return {"status": "ok"}
 

@@ -13,6 +13,8 @@ router = APIRouter()
 
 @router.get("/signin")
 def open_link(home: Here, request: Request, key: str = "") -> Response:
+    if not key:  # a bookmark, or a reload after a refusal
+        return RedirectResponse("/", 303)
     return _sign_in(home, request, access.honours(home, "link", key), "/")
 
 

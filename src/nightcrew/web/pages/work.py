@@ -74,7 +74,7 @@ def say_schedule(home: Here, request: Request, schedule: str = "", timezone: str
     said: dict[str, Any] = {}
     try:
         if schedule.strip():
-            zone, now = parse_zone(timezone) if timezone else home.zone, time.time()
+            zone, now = parse_zone(timezone.strip()) if timezone.strip() else home.zone, time.time()
             parsed = parse_upcoming(schedule, zone, now)
             said = {"words": parsed.words, "times": [format_time(at // 1, zone) for at in parsed.upcoming(now, 3)]}
     except UsageError as error:
@@ -124,4 +124,5 @@ def show_board(home: Here, request: Request) -> Response:
 def show_card(home: Here, request: Request, id: str) -> Response:
     card = cards.find(home, id)
     described = card.spec | cards.describe(home, card)
-    return page(request, "card", card=described, lanes=cards.LANES, choices=choices(home))
+    asking = approvals.pending(home, card.run_id) if card.run_id else []
+    return page(request, "card", card=described, asking=asking, choices=choices(home))

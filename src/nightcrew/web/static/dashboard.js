@@ -47,17 +47,35 @@ function toast(text, failed = false) {
 }
 
 async function call(method, path, body) {
-  const response = await fetch(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) });
-  const answer = await response.json();
-  if (!response.ok) throw Object.assign(new Error(answer.error.message), answer.error.details);
+  const response = await fetch(path, { method, headers: { "Content-Type": "application/json" }, body: JSON.stringify(body) }).catch(() => null);
+  const answer = await response?.json().catch(() => null);
+  if (!answer) throw new Error("The daemon did not answer. Once it is back, see whether this was done.");
+  if (response.status === 401) throw new Error("You are signed out. Sign in again in another tab, and then try once more.");
+  if (!response.ok) throw new Error(answer.error.message);
   if (answer.ok === false) throw new Error(answer.error);
   return answer;
+}
+
+// An error names an option as `max_cost:` or `--max-cost`. A form knows it by its label.
+function explain(error, fields = [], problem = null) {
+  const named = [];
+  const text = error.message.replace(/`.*?`|^(\w+): |(?<!\S)--([a-z-]+)/g, (all, key, flag) => {
+    const field = fields.find((field) => field.name === (key ?? flag?.replaceAll("-", "_")));
+    const label = field?.labels[0]?.querySelector("span").textContent;
+    if (field) named.push(field);
+    if (key) return label ? `${label}: ` : "";
+    return label ? `“${label}”` : all;
+  });
+  problem ? (problem.textContent = text) : toast(text, true);
+  named[0]?.closest("details")?.setAttribute("open", "");
+  named[0]?.focus();
 }
 
 function valueOf(field) {
   if (field.type === "checkbox") return field.checked;
   if ("list" in field.dataset) return field.value.split("\n").map((line) => line.trim()).filter(Boolean);
-  return field.value.trim() ? field.value : null;
+  if (!field.value.trim()) return field.required ? "" : null;
+  return field.type === "text" ? field.value.trim() : field.value; // a phone's keyboard adds a space
 }
 
 function isChanged(field) {
@@ -81,10 +99,7 @@ async function act(source, fields) {
     if (route.startsWith("POST")) source.reset?.();
     await refresh();
   } catch (error) {
-    problem ? (problem.textContent = error.message) : toast(error.message, true);
-    const field = fields.find((field) => field.name === error.field);
-    field?.closest("details")?.setAttribute("open", "");
-    field?.focus();
+    explain(error, fields, problem);
   } finally {
     source.ariaBusy = null;
   }
@@ -98,7 +113,7 @@ async function move(card, lane) {
     await refresh();
     document.getElementById(card.id)?.querySelector("summary").focus();
   } catch (error) {
-    toast(error.message, true);
+    explain(error);
   }
 }
 
@@ -112,8 +127,11 @@ const listeners = {
     event.preventDefault();
     act(event.target, [...event.target.elements].filter((field) => field.tagName !== "BUTTON"));
   },
-  click({ target }) {
+  click(event) {
+    const { target } = event;
     const button = target.closest("button");
+    // By the second half of a double click, the next approval's button may lie under the pointer.
+    if (button && event.detail > 1) return event.preventDefault();
     if (button?.dataset.call) act(button, [button]);
     if (button?.dataset.move) move(button.closest("[data-card]"), button.dataset.move);
     for (const menu of page.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
