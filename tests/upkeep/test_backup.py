@@ -143,9 +143,10 @@ def test_backups_beside_a_busy_daemon_are_consistent_and_restore_waits_for_it(cr
 
 def test_a_home_moves_to_postgres_and_back_with_nothing_lost(crew, saved, empty, postgres):
     before, url = everything(crew), postgres.new_database()
-    (empty.path / "config.yaml").write_text(f"database_url: {url}\n")
+    (empty.path / "config.yaml").write_text(f"database_url: {url}\ndaemon: {{labels: [gpu]}}\n")
     assert empty("restore", saved).code == 0
     assert open_home(empty.path).config.database_url == url
+    assert open_home(empty.path).config.daemon.labels == ["gpu"]
     assert everything(empty) == before
     assert empty("restore", saved, "--force").code == 0
     assert empty.json("cron", "run", "news")["status"] == "succeeded"  # its ledger rows need the next serial keys

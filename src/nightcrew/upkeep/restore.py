@@ -42,7 +42,7 @@ def restore(home: Home, path: Path, *, force: bool = False) -> dict[str, Any]:
         staged, aside = Path(folder), home.path / f"before-restore-{time.strftime('%Y%m%d-%H%M%S')}-{folder[-4:]}"
         manifest, files = _unpack(path.expanduser(), staged)
         source = _open_tables(path, staged / TABLES, manifest)
-        _keep_database_url(home.path / "config.yaml", staged / "config.yaml")
+        _keep_own_settings(home.path / "config.yaml", staged / "config.yaml")
         _keep_secrets(home.path / ".env", staged / ".env")
         _make_room(home, aside, force=force)
         try:
@@ -126,15 +126,19 @@ def _make_room(home: Home, aside: Path, *, force: bool) -> None:
         back_up(home, _place(aside, "backup.zip"))
 
 
-def _keep_database_url(current: Path, restored: Path) -> None:
-    """The rows go to the database that this home uses, so the restored settings must name that one."""
+def _keep_own_settings(current: Path, restored: Path) -> None:
+    """The rows go to the database that this home uses, so the settings must name it. `daemon` is this machine's."""
     if not restored.exists():
         return
-    url = (read_yaml(current) or {}).get("database_url") if current.exists() else None
+    mine = (read_yaml(current) or {}) if current.exists() else {}
     settings = read_yaml(restored) or {}
-    if isinstance(settings, dict) and settings.get("database_url") != url:
-        settings.pop("database_url", None)
-        settings.update({"database_url": url} if url else {})
+    if not isinstance(settings, dict):
+        return
+    kept = {"database_url": mine.get("database_url"), "daemon": mine.get("daemon") or settings.get("daemon")}
+    if changed := {key: value for key, value in kept.items() if settings.get(key) != value}:
+        for key, value in changed.items():
+            settings.pop(key, None)
+            settings.update({key: value} if value else {})
         YAML().dump(settings, restored)
 
 
