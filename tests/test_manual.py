@@ -38,3 +38,13 @@ def test_an_installed_plugin_reaches_the_command_line(crew, model):
     model.says(call("stock"), "Done.")
     assert crew.spawn("run", "Go").wait(120) == 0
     assert model.last.results == ["40"]
+
+
+def test_a_broken_plugin_is_named(crew, monkeypatch):
+    installed = {"tool": {"plain": "os:getcwd", "stock": "no_such:stock"}, "backend": {"jail": "no_such:Jail"}}
+    monkeypatch.setattr("nightcrew.registry._installed", lambda kind: installed.get(kind, {}))
+    assert "plugin tool 'stock' (no_such:stock) cannot be loaded" in crew("run", "Go").err
+    assert "plugin backend 'jail'" in crew.json("backends", "test", "jail")["detail"]
+    found = crew("doctor").out
+    assert "'plain' is not a tool" in found
+    assert "plugin tool 'stock'" in found

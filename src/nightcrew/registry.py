@@ -6,9 +6,13 @@ from importlib.metadata import entry_points
 from pkgutil import resolve_name
 from typing import Generic, TypeVar, cast
 
-from nightcrew.errors import unknown
+from nightcrew.errors import UsageError, unknown
 
 T = TypeVar("T")
+
+
+class PluginError(UsageError):
+    """Another package's part cannot be imported."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,15 @@ class Registry(Generic[T]):
         target = self.built_in.get(name) or _installed(self.kind).get(name)
         if target is None:
             raise unknown(self.kind, name, self.names())
-        return cast(T, resolve_name(target))
+        try:
+            return cast(T, resolve_name(target))
+        except Exception as error:
+            if name in self.built_in:
+                raise
+            raise PluginError(
+                f"The plugin {self.kind} '{name}' ({target}) cannot be loaded: {error!r}. "
+                "Mend or uninstall its package, and restart the daemon if one runs."
+            ) from error
 
 
 @cache

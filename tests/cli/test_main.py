@@ -62,9 +62,10 @@ def test_init_writes_a_config_that_loads_and_overwrites_nothing(crew):
 
 
 def test_doctor_names_what_is_broken(crew):
-    crew.configure(channels={"telegram": {"token": "${NO_TOKEN}"}})
+    crew.configure(channels={"telegram": {"token": "${NO_TOKEN}"}, "family": {"token": "t"}})
     ran = crew("doctor")
     assert (ran.code, "${NO_TOKEN}" in ran.out) == (1, True)
+    assert "channels.family needs an Apprise `url` or a known `type`" in ran.out
 
 
 def test_the_shell_completes_commands(crew):

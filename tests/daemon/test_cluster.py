@@ -92,3 +92,8 @@ def test_a_daemon_and_its_run_outlive_a_restart_of_the_database(crew, model, mac
     assert crew("runs", "wait", crew.json("run", "Again", "--detach", "--label", "pool")["id"]).code == 0
     daemon.terminate()
     assert daemon.wait(60) == 0
+
+
+def test_a_run_that_no_daemon_would_take_is_told_of(crew, machine):
+    assert "No daemon has the label 'gpu'" in crew("run", "Go", "--detach", "--label", "gpu").err
+    assert "wait for a daemon with label:gpu" in crew("doctor").out

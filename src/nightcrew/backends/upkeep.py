@@ -15,6 +15,7 @@ from nightcrew.backends import routing, shell
 from nightcrew.backends.base import Backend, BackendError, Tenant, backend_class
 from nightcrew.errors import NightcrewError, UsageError
 from nightcrew.home import Home
+from nightcrew.registry import PluginError
 from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
@@ -41,7 +42,10 @@ async def standing(home: Home, name: str, *, trial: bool = False) -> Standing:
     kind, default = name.partition(":")[0], name == home.config.execution.backend
     with tempfile.TemporaryDirectory(prefix="nightcrew-") as folder:
         spec = RunSpec(backend=name, cwd=str(Path.cwd()), timeout=TRIAL_SECONDS)
-        kind_of = backend_class(spec)
+        try:
+            kind_of = backend_class(spec)
+        except PluginError as error:
+            return Standing(name, "failed", str(error), default)
         if kind_of.local_workdir(home, elsewhere := spec.but(workdir=folder)):
             spec = elsewhere
         try:
@@ -57,7 +61,9 @@ async def standing(home: Home, name: str, *, trial: bool = False) -> Standing:
 
 
 async def standings(home: Home, names: list[str], *, trial: bool = False) -> list[Standing]:
-    return await asyncio.gather(*(standing(home, name, trial=trial) for name in names))
+    checks = [asyncio.create_task(standing(home, name, trial=trial)) for name in names]
+    await asyncio.gather(*checks, return_exceptions=True)  # asyncio can hang if it ends while a process is starting
+    return [check.result() for check in checks]
 
 
 def admit(home: Home, spec: RunSpec) -> RunSpec:

@@ -16,7 +16,7 @@ from nightcrew.config.fields import parse
 from nightcrew.home import Home
 from nightcrew.models import catalog
 from nightcrew.policy import approvals
-from nightcrew.runs import dispatch, lifecycle, records
+from nightcrew.runs import dispatch, lifecycle, owners, records
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.worker import Worker
@@ -41,6 +41,8 @@ def run(
 def see_through(home: Home, run: Run, *, detach: bool, json: bool) -> None:
     if detach:
         dispatch.hand_over(home, run)
+        if run.spec.label and run.queue not in owners.queues_here(home) and not owners.daemon_runs(home, run.queue):
+            warn(f"No daemon has the label '{run.spec.label}', so the run waits for one. See `nightcrew workers`.")
         return print_json(records.describe(home, [run])[0]) if json else say(run.id)
     terminal = Terminal(stream=not json)
     try:

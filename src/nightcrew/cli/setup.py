@@ -5,6 +5,7 @@ from functools import partial
 from importlib.resources import files
 
 import typer
+from sqlalchemy import select
 
 from nightcrew.app import open_home
 from nightcrew.cli.common import Json, print_json, print_table, say
@@ -13,7 +14,9 @@ from nightcrew.daemon import control
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
 from nightcrew.models import catalog
+from nightcrew.runs import owners, plugins
 from nightcrew.runs.feature import Finding
+from nightcrew.runs.tables import runs
 from nightcrew.text import replace_file
 
 _TEMPLATES = {"config.yaml": "config.template.yaml", ".env": "env.template"}
@@ -38,7 +41,7 @@ def init(json: Json = False) -> None:
 def doctor(json: Json = False) -> None:
     """Check the config, database, model, channels and daemon. Spends nothing, and exits 1 if something is broken."""
     home = open_home()
-    parts: dict[str, Callable[[], Iterable[Finding]]] = {"database": partial(_basics, home)}
+    parts: dict[str, Callable[[], Iterable[Finding]]] = {"database": partial(_basics, home), "plugin": _plugin_tools}
     parts |= {type(feature).__name__.lower(): partial(feature.examine, home) for feature in home.features}
     findings = []
     for subject, examine in parts.items():
@@ -63,3 +66,14 @@ def _basics(home: Home) -> Iterator[Finding]:
     daemon = control.status(home)
     yield Finding("daemon", "ok" if daemon.ticking else "failed" if daemon.pid else "warning", in_words(home, daemon))
     yield Finding("database", "ok", home.db.check())
+    for queue in home.db.rows(select(runs.c.queue).where(runs.c.status == "queued").distinct()):
+        if (name := queue["queue"]) not in owners.queues_here(home) and not owners.daemon_runs(home, name):
+            yield Finding("queue", "warning", f"Runs wait for a daemon with {name}. Start one, or cancel them.")
+
+
+def _plugin_tools() -> Iterator[Finding]:
+    for name in plugins.INSTALLED.names():
+        if hasattr(plugins.INSTALLED.load(name), "effect"):
+            yield Finding("plugin", "ok", f"The tool {name}.")
+        else:
+            yield Finding("plugin", "failed", f"'{name}' is not a tool. Put `@nightcrew.tool` above its function.")

@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from nightcrew.config.settings import Channel as Settings
 from nightcrew.delivery.routes import Route
-from nightcrew.errors import NightcrewError, UsageError, unknown
+from nightcrew.errors import NightcrewError, UsageError, suggest, unknown
 from nightcrew.home import Home
 from nightcrew.registry import Registry
 
@@ -82,4 +82,10 @@ def kind_of(home: Home, route: Route) -> str:
 
 
 def open_channel(home: Home, route: Route) -> Channel:
-    return CHANNELS.load(kind_of(home, route))(home, route)
+    if (kind := kind_of(home, route)) not in CHANNELS.names():
+        types = [name for name in CHANNELS.names() if name not in ("file", "memory", "webhook", "apprise")]
+        raise UsageError(
+            f"config.yaml: channels.{route.channel[0]} needs an Apprise `url` or a known `type`, and '{kind}' is none. "
+            + suggest(kind, types)
+        )
+    return CHANNELS.load(kind)(home, route)
