@@ -32,6 +32,15 @@ def read_text(path: Path, limit: int = FILE_LIMIT) -> str:
     return decode(data, path)
 
 
+def unseen_fault(text: str) -> str:
+    """A sentence for a file that cannot be parsed, if pasting left characters in it that look right and are not."""
+    for number, line in enumerate(text.split("\n"), 1):
+        if found := re.search(r"(?:^|[:=]) *([\xa0\u201c\u201d\u2018\u2019])", line):
+            what = "a no-break space" if found[1].isspace() else "a curly quote"
+            return f" Line {number} holds {what}: type a plain one in its place."
+    return ""
+
+
 def replace_file(path: Path, text: str) -> None:
     """Write so that a reader, or a crash, sees the old text or the new and never a part."""
     path = path.resolve()

@@ -1,6 +1,7 @@
 import pytest
 
 from nightcrew.cli.main import COMMANDS
+from nightcrew.text import replace_file
 
 HEAVY = ("pydantic_ai", "openai", "fastapi", "mcp", "alembic")
 
@@ -59,6 +60,16 @@ def test_init_writes_a_config_that_loads_and_overwrites_nothing(crew):
     assert (crew.work / "new/.env").stat().st_mode & 0o777 == 0o600
     assert crew.json(*home, "init")["created"] == []
     assert crew.json(*home, "doctor")["ok"]
+
+
+def test_init_promises_no_local_model_without_its_extra(crew, monkeypatch):
+    monkeypatch.setattr("nightcrew.cli.setup.find_spec", lambda name: None)
+    assert "no model yet" in crew("--home", crew.work / "new", "init").out
+
+
+def test_a_terminal_that_is_not_utf_8_gets_what_it_can_show(crew):
+    replace_file(crew.path / "memory/default/MEMORY.md", "Zoë → tea")
+    assert crew.spawn("memory", "show", env={"PYTHONIOENCODING": "ascii"}).communicate()[0].startswith("Zo\\xeb")
 
 
 def test_doctor_names_what_is_broken(crew):

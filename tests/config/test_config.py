@@ -21,6 +21,8 @@ from tests.support.model import KEY, call
         ("daemon: 5", "must be a mapping"),
         ("- a list", "must be a mapping"),
         ("a:\n\tb: 1", "config.yaml:2: This is not valid YAML"),
+        ("model:\xa0a\ntimezone: UTC", "Line 1 holds a no-break space"),
+        ("models: {a: {price: 0}}", "models.a.name: This is required"),
         ("model: a\nmodel: b", "duplicate key"),
         ("model: wrok\nmodels: {work: {name: b}}", "Did you mean 'work'?"),
         ("model: opnai:gpt", "Did you mean 'openai'?"),

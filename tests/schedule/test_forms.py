@@ -41,7 +41,13 @@ def test_each_form(crew, schedule, times):
 
 @pytest.mark.parametrize(
     ("schedule", "cause"),
-    [("30m", "'every 30m'"), ("at 2001-01-01", "past"), ("0 0 30 2 *", "never"), ("0 25 * * *", "0-23")],
+    [
+        ("30m", "'every 30m'"),
+        ("at 2001-01-01", "past"),
+        ("0 0 30 2 *", "never"),
+        ("0 25 * * *", "0-23"),
+        ("every day at 9am", "in cron"),
+    ],
 )
 def test_a_bad_schedule_is_refused(crew, schedule, cause):
     ran = crew("cron", "add", "--name", "j", "--prompt", "Go", "--schedule", schedule)

@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
+from io import TextIOWrapper
 from itertools import takewhile
 from pathlib import Path
 from pkgutil import resolve_name
@@ -156,6 +157,8 @@ def main() -> NoReturn:
     later = threading.Timer(START_SECONDS, _collect_garbage_from_now_on)
     later.daemon = True
     later.start()
+    if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.encoding != "utf-8":
+        sys.stdout.reconfigure(errors="backslashreplace")
     code = invoke(sys.argv[1:])
     with suppress(OSError):
         sys.stdout.flush()

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from importlib.resources import files
+from importlib.util import find_spec
 
 import typer
 from sqlalchemy import select
@@ -34,7 +35,12 @@ def init(json: Json = False) -> None:
         return print_json({"home": str(home.path), "created": created, "model": model})
     for name in _TEMPLATES:
         say(f"{'Wrote' if name in created else 'Kept '} {home.path / name}")
-    say(f"The model is {model}." + (" Put a key in .env for a better one." if model == catalog.NO_KEY_MODEL else ""))
+    if model != catalog.NO_KEY_MODEL:
+        say(f"The model is {model}.")
+    elif find_spec("mistralrs"):
+        say(f"The model is {model}. Put a key in .env for a better one.")
+    else:
+        say("There is no model yet. Put a provider's key in .env, or describe your own server in config.yaml.")
     say('Next: `nightcrew doctor`, then `nightcrew run "What is in this folder?"`.')
 
 

@@ -8,7 +8,7 @@ from nightcrew.config.environment import Environment
 from nightcrew.config.fields import InvalidError, parse
 from nightcrew.config.settings import Config
 from nightcrew.errors import UsageError
-from nightcrew.text import read_text
+from nightcrew.text import read_text, unseen_fault
 
 
 def load(config_path: Path, dotenv_path: Path, token_path: Path) -> tuple[Config, Environment]:
@@ -37,8 +37,8 @@ def parse_yaml(text: str, path: Path) -> Any:
         # Only the problem is shown: the parser's own message quotes the line, which may hold a secret.
         problem = str(error.problem).split(" with value")[0]
         raise UsageError(
-            f"{path}:{error.problem_mark.line + 1}: This is not valid YAML: {problem}. "
-            "Indent with spaces, and quote a value that holds ${…}, * or a colon."
+            f"{path}:{error.problem_mark.line + 1}: This is not valid YAML: {problem}."
+            + (unseen_fault(text) or " Indent with spaces, and quote a value that holds ${…}, * or a colon.")
         ) from None
     except (YAMLError, RecursionError, ValueError) as error:
         raise UsageError(f"{path}: This is not valid YAML: {str(error).splitlines()[0]}.") from None

@@ -51,7 +51,7 @@ class Delivery(Feature):
             except UsageError as error:
                 yield Finding("channel", "failed", f"{name}: {error}")
         if stuck := outbox.deliveries(home, outbox.outbox.c.status.in_(("pending", "failed")), limit=100):
-            yield Finding("deliveries", "warning", f"{len(stuck)} have not arrived. See `nightcrew deliveries list`.")
+            yield Finding("deliveries", "warning", f"Not arrived: {len(stuck)}. See `nightcrew deliveries list`.")
 
 
 def is_silent(run: Run) -> bool:

@@ -31,7 +31,8 @@ class McpServers(Feature):
                 _ = settings.args, settings.env, settings.headers  # reading one names a variable that is not set
                 program = settings.command and str(Path(settings.command).expanduser())
                 if program and not shutil.which(program, path=settings.env.get("PATH")):
-                    raise UsageError(f"There is no program '{settings.command}'. Put its arguments under `args`.")
+                    mend = "Put its arguments under `args`" if " " in program else "Install it, or give its whole path"
+                    raise UsageError(f"There is no program '{settings.command}'. {mend}.")
                 yield Finding("mcp", "ok", f"{name} (not started)")
             except UsageError as error:
                 yield Finding("mcp", "failed", f"{name}: {error}")

@@ -111,7 +111,7 @@ class Policy(Feature):
 
     def examine(self, home: Home) -> Iterator[Finding]:
         if waiting := approvals.pending(home):
-            yield Finding("approvals", "warning", f"{len(waiting)} wait for you. See `nightcrew approvals list`.")
+            yield Finding("approvals", "warning", f"Waiting for you: {len(waiting)}. See `nightcrew approvals list`.")
         try:
             check_routes(home, home.config.approvals.notify or "", RunSpec(cwd=str(home.path)))
         except UsageError as error:

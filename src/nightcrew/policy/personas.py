@@ -16,7 +16,7 @@ from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.policy.rules import TOOLS, Rule, read_rules
 from nightcrew.runs import plugins
 from nightcrew.runs.spec import RunSpec
-from nightcrew.text import read_text, replace_file
+from nightcrew.text import read_text, replace_file, unseen_fault
 
 DEFAULT = "default"
 NOTE = "persona"
@@ -160,7 +160,7 @@ def _read_toml(path: Path, text: str) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         problem, _, place = str(error).partition(" (at ")
         line = found[1] if (found := re.match(r"line (\d+)", place)) else len(text.splitlines())
-        raise UsageError(f"{path}:{line}: This is not valid TOML: {problem}.") from None
+        raise UsageError(f"{path}:{line}: This is not valid TOML: {problem}.{unseen_fault(text)}") from None
 
 
 def _drop_foreign_key(document: dict[str, Any], error: InvalidError) -> bool:
