@@ -1,3 +1,4 @@
+import asyncio
 import threading
 
 import pytest
@@ -40,10 +41,18 @@ def test_read_only_calls_of_one_reply_run_side_by_side(crew, model):
 
 
 def test_add_job_and_bad_input(crew):
-    job = nightcrew.add_job("daily", "0 9 * * *", "Go", tz="Europe/Berlin")
+    job = nightcrew.add_job("daily", "0 9 * * *", "Go", tz="Europe/Berlin", allow="shell_exec")
     assert [job] == crew.json("cron", "list")
     with pytest.raises(nightcrew.NightcrewError, match="max_iterations"):
         nightcrew.run("Go", max_iteration=3)
+
+
+def test_inside_an_event_loop_the_error_names_the_async_form(crew):
+    async def cell():
+        nightcrew.run("Go")
+
+    with pytest.raises(nightcrew.NightcrewError, match="run_async"):
+        asyncio.run(cell())
 
 
 def test_every_public_name_is_there():

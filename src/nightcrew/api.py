@@ -3,6 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache, partial
 from pathlib import Path
@@ -43,6 +44,7 @@ class Result:
 
 def run(prompt: str, *, home: str | Path | None = None, **options: Any) -> Result:
     """Run a prompt in this process. A run that fails is returned; only bad input raises NightcrewError."""
+    _require_no_loop("run")
     return asyncio.run(run_async(prompt, home=home, **options))
 
 
@@ -68,6 +70,7 @@ class BatchResult:
 
 def run_batch(prompt: str, items: Iterable[Any], *, home: str | Path | None = None, **options: Any) -> BatchResult:
     """Run a prompt for each item, in this process. Takes `concurrency`, `output`, `schema` and the run options."""
+    _require_no_loop("run_batch")
     return asyncio.run(run_batch_async(prompt, items, home=home, **options))
 
 
@@ -130,6 +133,12 @@ class Tool(FunctionTool):
         return self.function(*args, **kwargs)
 
 
+def _require_no_loop(name: str) -> None:
+    with suppress(RuntimeError):
+        asyncio.get_running_loop()
+        raise UsageError(f"An event loop is running, as in a notebook. Use `await nightcrew.{name}_async(…)`.")
+
+
 def _home(path: str | Path | None) -> Home:
     return _open(Path(path).expanduser().absolute() if path else home_path())
 
@@ -140,4 +149,6 @@ def _plain(options: dict[str, Any]) -> dict[str, Any]:
             return [*map(plain, value)]
         return str(value) if isinstance(value, Path) else value
 
+    single = [name for name in ("context", "skill", "allow") if isinstance(options.get(name), str | Path)]
+    options = options | {name: [options[name]] for name in single}
     return {"timezone" if name == "tz" else name: plain(value) for name, value in options.items()}
