@@ -1,5 +1,6 @@
 # Tells of new commits on a repository's default branch. While there are none, it calls no model.
 #   cd YOUR_CLONE && nightcrew cron import PATH/TO/repository-monitor.yaml
+# The daemon must be able to fetch without a prompt. `cron run` leaves the gate out, so it would get no commits.
 jobs:
   - name: repository-monitor
     schedule: every 15m

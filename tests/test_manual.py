@@ -30,13 +30,19 @@ def test_the_python_example_runs(crew, model):
     assert [job["name"] for job in crew.json("cron", "list")] == ["standup"]
 
 
-def test_an_installed_plugin_reaches_the_command_line(crew, model):
+def test_an_installed_plugin_reaches_the_command_line(crew, model, chats):
+    channel = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text())[1]
+    (crew.work / "pager.py").write_text(channel)
+    crew.configure(channels={"oncall": {"type": "pager", "token": "t", "api_url": chats.url}})
     (crew.work / "warehouse.py").write_text("import nightcrew\n@nightcrew.tool\ndef stock() -> int:\n    return 40\n")
     (info := crew.work / "warehouse-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: warehouse\nVersion: 1\n")
-    (info / "entry_points.txt").write_text("[nightcrew.tools]\nstock = warehouse:stock\n")
+    (info / "entry_points.txt").write_text(
+        "[nightcrew.tools]\nstock = warehouse:stock\n[nightcrew.channels]\npager = pager:PagerChannel\n"
+    )
     model.says(call("stock"), "Done.")
-    assert crew.spawn("run", "Go").wait(120) == 0
+    assert crew.spawn("run", "Go", "--output", "notify:oncall").wait(120) == 0
+    assert chats.hooks[0].json["text"].endswith("Done.")
     assert model.last.results == ["40"]
 
 
