@@ -72,7 +72,8 @@ def _basics(home: Home) -> Iterator[Finding]:
     daemon = control.status(home)
     yield Finding("daemon", "ok" if daemon.ticking else "failed" if daemon.pid else "warning", in_words(home, daemon))
     yield Finding("database", "ok", home.db.check())
-    for queue in home.db.rows(select(runs.c.queue).where(runs.c.status == "queued").distinct()):
+    queued = select(runs.c.queue).where(runs.c.status == "queued").distinct()
+    for queue in home.db.rows(queued) if home.db.shared else ():
         if (name := queue["queue"]) not in owners.queues_here(home) and not owners.daemon_runs(home, name):
             yield Finding("queue", "warning", f"Runs wait for a daemon with {name}. Start one, or cancel them.")
 

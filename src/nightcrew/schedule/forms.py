@@ -55,7 +55,7 @@ def parse_schedule(text: str, zone: ZoneInfo, anchor: float) -> Schedule:
     word, _, rest = text.partition(" ")
     match word.lower():
         case "every" if re.search(r"(?i)\b(at|on|(mon|tues|wednes|thurs|fri|satur|sun|week)days?|month|year)\b", rest):
-            raise UsageError(f"'{text}' is no plain interval. Write a time of day or a date in cron, as in {FORMS}.")
+            raise UsageError(f"'{text}' is no plain interval. Write it in cron: '0 9 * * MON' is Mondays at 09:00.")
         case "every":
             return _interval(rest if rest[:1].isdigit() else f"1 {rest}", anchor)
         case "in":
