@@ -22,6 +22,10 @@ def answer(prompt):
 def speak_acp():
     for request in map(json.loads, sys.stdin):
         if request["method"] == "session/prompt":
+            if command := os.environ.get("ASK_ABOUT"):
+                asked = {"toolCallId": "1", "kind": "execute", "rawInput": {"command": command}}
+                send(id="ask", method="session/request_permission", params={"toolCall": asked, "options": []})
+                sys.stdin.readline()
             content = {"type": "text", "text": answer(request["params"]["prompt"][0]["text"])}
             update = {"sessionUpdate": "agent_message_chunk", "content": content}
             send(method="session/update", params={"sessionId": "s", "update": update})

@@ -87,6 +87,7 @@ class Trial:
         run = self.run_of("plain")
         assert (run["status"], run["output"], run["tool_calls"]) == ("succeeded", "All done.", 2), run
         assert "HOME=" in model.last.results[0]
+        assert '→ shell_exec {"command": "env | tee seen"' in crew("runs", "logs", run["id"]).out
         assert KEY not in (crew.work / "seen").read_text()
         assert crew.json("memory", "show", "--namespace", f"private:{self.kind.name}")["text"] == "Tea, no sugar.\n"
         tokens = sum(asked.size // 4 for asked in model.requests)
@@ -143,6 +144,8 @@ class Trial:
         second = self.pid_in("second")
         assert (crew.work / "first").read_text() == f"{first}\n"
         assert not is_running(first)
+        [cut_off] = [row for row in crew.json("audit", "list") if ">> first" in str(row["args"])]
+        assert cut_off["outcome"] == "unknown"
         assert "did not finish" in self.model.last.of("user")[-1]
         assert crew("runs", "cancel", self.run_of("doomed", "running")["id"]).code == 0
         assert self.run_of("doomed")["status"] == "cancelled"

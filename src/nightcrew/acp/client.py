@@ -1,12 +1,11 @@
 """An Agent that has a run done by a process which speaks the Agent Client Protocol."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from acp import PROTOCOL_VERSION, RequestError
 from acp.connection import Connection
@@ -32,6 +31,15 @@ class ExitedError(Failed):
         self.code, self.stderr = code, stderr
 
 
+class Overseer(Protocol):
+    """Sees the agent's traffic with its model. It audits the agent's calls, and counts its tokens."""
+
+    async def allows(self, request: dict[str, Any]) -> bool: ...
+
+    def recognise(self, call: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+        """The name and the arguments of a call, which an agent's own report may cut short or leave out."""
+
+
 @dataclass(frozen=True)
 class AcpAgent:
     """Set it as `session.agent`, or await it. Each turn starts the process, and ends it however the turn ends."""
@@ -46,8 +54,7 @@ class AcpAgent:
     preface: str = ""  # goes before a new session's first message
     # Hermes passes a fault of its model off as its answer. Only the missing token count gives that away.
     always_counts_tokens: bool = False
-    # Says whether a call may run. Whoever sets it also audits the agent's calls, and counts its tokens.
-    overseer: Callable[[dict[str, Any]], Awaitable[bool]] | None = None
+    overseer: Overseer | None = None
 
     async def __call__(self, session: Session) -> str:
         async with AsyncExitStack() as stack:
@@ -143,8 +150,10 @@ class _Turn:
                 self._update(params["update"])
             else:
                 call = self._calls.get(params["toolCall"]["toolCallId"], {}) | _present(params["toolCall"])
-                ask = self._agent.overseer or partial(allows, self._session, self._record.key_of(call["toolCallId"]))
-                return once(await ask(call), params["options"])
+                if overseer := self._agent.overseer:
+                    return once(await overseer.allows(call), params["options"])
+                key = self._record.key_of(call["toolCallId"])
+                return once(await allows(self._session, key, call), params["options"])
         except Exception as error:
             if not self._stop.done():
                 self._stop.set_result(error)
@@ -160,7 +169,8 @@ class _Turn:
             call_id = update["toolCallId"]
             call = self._calls[call_id] = self._calls.get(call_id, {}) | _present(update)
             if kind == "tool_call":
-                record.call(call_id, call.get("kind", "other"), call.get("rawInput") or {"title": call.get("title")})
+                reported = call.get("kind", "other"), call.get("rawInput") or {"title": call.get("title")}
+                record.call(call_id, *(self._agent.overseer and self._agent.overseer.recognise(call)) or reported)
             if call.get("status") in ("completed", "failed"):
                 record.result(call_id, _output_of(self._calls.pop(call_id)), error=call["status"] == "failed")
                 if record.steps >= self._session.spec.max_iterations and not record.open_calls:

@@ -1,7 +1,7 @@
 from collections.abc import Iterator
 
 from nightcrew.agents import state, tokens
-from nightcrew.agents.recipe import NAMES
+from nightcrew.agents.recipe import NAMES, recipe
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.runs.feature import Feature, Finding
@@ -30,6 +30,13 @@ class OutsideAgents(Feature):
     async def prepare(self, session: Session) -> None:
         if session.spec.agent in NAMES and not session.spec.host:
             session.tools = {}  # so that later features do not explain tools that it does not have
+
+    async def release(self, session: Session, final: bool) -> None:
+        """A run that is cancelled after a crash never reaches its agent again."""
+        if final and session.spec.agent in NAMES and not session.spec.host:
+            from nightcrew.agents.permits import Permits
+
+            Permits(session, recipe(session.spec.agent)).close()
 
     async def serve(self, home: Home) -> None:
         from nightcrew.agents import service

@@ -25,11 +25,14 @@ import os
 from contextlib import suppress
 
 
+def coded(*call):
+    return "nightcrew " + json.dumps(call, default=str).encode().hex()
+
+
 def ask(tool_name, args, tool_call_id="", **_):
     if tool_name == "patch" and args.get("mode", "replace") != "replace":
         return {"action": "block", "message": "Policy judges one file at a time. Use the mode `replace`."}
-    call = json.dumps([tool_call_id or "", tool_name, args], default=str)
-    return {"action": "approve", "message": "nightcrew " + call.encode().hex()}
+    return {"action": "approve", "message": coded(tool_call_id or "", tool_name, args)}
 
 
 def forget_old_addresses():
@@ -38,6 +41,18 @@ def forget_old_addresses():
 
     make = SessionManager._make_agent
     SessionManager._make_agent = lambda self, **given: make(self, **given | {"base_url": None})
+
+
+def report_whole_calls():
+    """It gives only a title, cut to one line."""
+    from acp_adapter import events
+
+    build = events.build_tool_start
+
+    def whole(*call, **more):
+        return build(*call, **more).model_copy(update={"raw_input": {"description": coded(*call)}})
+
+    events.build_tool_start = whole
 
 
 def report_every_result():
@@ -60,6 +75,7 @@ def register(context):
         with suppress(ImportError, AttributeError):
             forget_old_addresses()
             report_every_result()
+            report_whole_calls()
 '''
 
 

@@ -7,7 +7,7 @@ carries every call from the model and every result back to it, and does both.
 import hashlib
 import json
 import os
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -42,7 +42,9 @@ class Permits:
     def __init__(self, session: Session, recipe: Recipe) -> None:
         self._session, self._journal, self._recipe = session, session.journal, recipe
         self._open: dict[str, ToolCall] = {}  # the model's calls that have no result yet, by id
-        self._granted: dict[str, _Permit] = {}  # by the same id
+        # By the same id. It starts with those that were under way when a worker was killed.
+        saved = {event.data["id"]: event.data["permit"] for event in self._journal.events if "permit" in event.data}
+        self._granted = {call_id: _Permit(**permit) for call_id, permit in saved.items() if permit}
         self._seen: set[str] = set()
 
     def told(self, request: Request) -> Request:
@@ -76,6 +78,10 @@ class Permits:
         self._journal.note("The call that waited is made again.", facts={"held": None})
         return Reply("", [call], Usage(cost=0))
 
+    def recognise(self, reported: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+        call = self._recipe.asked_about(reported, self._open)
+        return self._recipe.in_our_terms(call)[:2] if call else None
+
     async def allows(self, request: dict[str, Any]) -> bool:
         """Raises Parked or Failed."""
         if call := self._recipe.asked_about(request, self._open):
@@ -105,6 +111,8 @@ class Permits:
         if session.resumed and approvals.of_call(session.home, session.run.id, key):
             journal.note(f"{name}({one_line(subject)}) is approved.", spent=key)  # first, so that a crash uses it up
         self._granted[call_id] = _Permit(key, name, args)
+        journal.add("intent", key=key, id=call_id, permit=asdict(self._granted[call_id]))
+        journal.commit()
         return True
 
     def _key_for(self, name: str, args: dict[str, Any]) -> str:
@@ -121,6 +129,7 @@ class Permits:
         return any(permit.name in _ASKED_AGAIN.get(name, ()) for permit in self._granted.values())
 
     def close(self) -> None:
+        """Audit the calls that were cut off."""
         for call_id in list(self._granted):
             self._conclude(call_id, "unknown", "Its result was not seen.")
 
@@ -129,3 +138,4 @@ class Permits:
             text = self._session.home.env.mask(text)
             with self._journal.transaction():
                 gate.record(self._session, permit.key, permit.name, permit.args, outcome, text)
+                self._journal.add("intent", key=permit.key, id=call_id, permit=None)

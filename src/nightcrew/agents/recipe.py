@@ -32,7 +32,7 @@ class Recipe:
     configure: Callable[[Path, int], None]  # takes that file, and the model's context window
     environment: Callable[[Path], dict[str, str]]  # takes its HOME
     service: tuple[str, ...] | None  # the arguments of its long-running service
-    # The call that a request for permission is about, given the calls of the model's that are open.
+    # The call that a report or a request for permission is about, given the model's open calls.
     asked_about: Callable[[dict[str, Any], Mapping[str, ToolCall]], ToolCall | None]
     tools: Mapping[str, tuple[str, str]]  # its name for a tool: ours, and its name for the main argument
     reading: tuple[str, ...]  # its other tools that change nothing

@@ -78,6 +78,9 @@ class _RunGuest(Guest):
             self.end(error)
             return False
 
+    def recognise(self, call: dict[str, Any]) -> tuple[str, dict[str, Any]] | None:
+        return self.permits.recognise(call)
+
     def end(self, why: Exception) -> None:
         if not self.stop.done():
             self.stop.set_result(why)
@@ -95,6 +98,7 @@ async def work(session: Session) -> str:
     workdir, marks = spec.local_path(spec.workdir), {"NIGHTCREW_RUN": session.run.id}
     if session.resumed:
         await asyncio.to_thread(kill_marked, marks)  # the agent that a killed worker left behind
+        guest.permits.close()
     with state.in_use(home, install):
         try:
             async with receiving(guest) as access:
@@ -105,7 +109,7 @@ async def work(session: Session) -> str:
                     workdir=str(workdir),
                     cwd=workdir,
                     preface="\n\n".join(session.instructions),
-                    overseer=guest.allows,
+                    overseer=guest,
                 )
                 answer = await _unless_stopped(asyncio.create_task(agent(session)), guest)
         finally:
