@@ -37,6 +37,7 @@ def test_an_install_does_each_phase_once_and_mends_what_goes_missing(crew, shop,
     assert set(crew.json("agent", "install", "hermes")["actions"].values()) == {"unchanged"}
 
     (crew.path / "agents/bin/hermes").unlink()
+    assert (crew.json("agent", "status")["status"], standings(crew)["configure"]) == ("incomplete", "missing")
     settings = crew.path / "agents/hermes/.hermes/config.yaml"
     settings.write_bytes("display: {skin: mine}\r\nplugins: {enabled: [mine]}\r\n".encode("utf-16"))
     actions = crew.json("agent", "reprovision")["actions"]
@@ -47,6 +48,8 @@ def test_an_install_does_each_phase_once_and_mends_what_goes_missing(crew, shop,
     repaired = crew.json("agent", "reprovision", "--repair", "--offline")
     assert (set(repaired["actions"].values()), repaired["version"]) == ({"done"}, "0.19.0")
     assert len(list(crew.path.glob("agents/programs/*"))) == 1
+    crew("agent", "bootstrap", "--repair", "--offline", "--skip-phase", "enable", "--skip-phase", "smoke_test")
+    assert crew.json("agent", "status")["service"]["keeper"] == "daemon"
 
 
 def test_pip_serves_where_there_is_no_uv(crew, shop, monkeypatch):
@@ -60,7 +63,11 @@ def test_the_shim_passes_arguments_and_no_providers_key(crew, shop, monkeypatch)
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     monkeypatch.setenv("HERMES_HOME", "/the/users/own")
     arguments = ["--help", "a b", "--debug", "--", "--json"]
-    printed = subprocess.check_output([crew.path / "agents/bin/hermes", *arguments], text=True)
+    crew.configure(server={"port": 0, "public_url": "https://crew.example"})
+    ran = subprocess.run([crew.path / "agents/bin/hermes", *arguments], text=True, capture_output=True)
+    printed = ran.stdout
+    assert "daemon start" in ran.stderr
+    assert "crew.example" not in printed
     seen = json.loads(printed)
     assert seen["arguments"] == arguments
     assert KEY not in printed
@@ -87,6 +94,8 @@ def test_a_dry_run_changes_nothing(crew, shop):
         (["bootstrap", "--skip-phase", "smoke"], "smoke_test"),
         (["upgrade"], "nightcrew agent install"),
         (["status"], "nightcrew agent install"),
+        (["status", "hermis"], "Did you mean 'hermes'"),
+        (["log", "hermis"], "Did you mean 'hermes'"),
     ],
 )
 def test_a_refusal_names_the_mend_before_anything_changes(crew, monkeypatch, arguments, mend):
@@ -94,6 +103,11 @@ def test_a_refusal_names_the_mend_before_anything_changes(crew, monkeypatch, arg
     ran = crew("agent", *arguments)
     assert (ran.code, mend in ran.err) == (2, True), ran.err
     assert not (crew.path / "agents").exists()
+
+
+def test_an_install_says_when_there_is_no_model(crew, shop):
+    crew.configure(model=None, models={})
+    assert "nightcrew init" in crew("agent", "install", "opencode", "--skip-phase", "smoke_test").err
 
 
 def test_skipped_phases_are_done_later(crew, shop):
@@ -130,7 +144,7 @@ def test_a_failed_upgrade_leaves_the_old_version_working(crew, shop):
         assert (ran.code, cause in ran.err, "0.19.0 stays" in ran.err) == (1, True, True), ran.err
         assert works(crew, "hermes")
     assert crew("agent", "upgrade", "--to", "1 --pre").code == 2
-    assert crew.json("agent", "upgrade", "--offline", "--to", "0.20.0")["version"] == "0.20.0"
+    assert "from 0.19.0 to 0.20.0" in crew("agent", "upgrade", "--offline", "--to", "0.20.0").out
     assert crew.json("agent", "peers")[0]["metadata"]["hal0_state"]["hermes_version"] == "0.20.0"
     assert len(list(crew.path.glob("agents/programs/*"))) == 1
 
@@ -234,6 +248,19 @@ def test_a_batch_can_use_the_agent(crew, shop, model):
     ran = crew("batch", "run", "--prompt", "Spell {item}", "--input", "items.txt", "--agent", "opencode")
     assert ran.code == 0, ran.err
     assert sorted(asked.prompt.split("Spell ")[1][:3] for asked in model.requests) == ["one", "two"]
+
+
+def test_a_call_that_a_crash_cut_off_is_audited_at_a_cancel(crew, shop, model):
+    crew("agent", "install", "opencode", "--skip-phase", "smoke_test")
+    model.says(Say("Late.", delay=600))
+    process = crew.spawn("run", "Hello", "--agent", "opencode", env={"ASK_ABOUT": "make deploy"})
+    eventually(lambda: model.requests)
+    process.kill()
+    process.wait()
+    assert crew("runs", "cancel", crew.run_with("interrupted")["id"]).code == 0
+    assert [(row["args"], row["outcome"]) for row in crew.json("audit", "list")] == [
+        ({"command": "make deploy"}, "unknown")
+    ]
 
 
 def test_an_agent_that_cannot_load_its_session_is_not_sent_the_task_again(crew, shop, model):

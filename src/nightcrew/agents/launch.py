@@ -1,12 +1,14 @@
 """The surroundings that an outside agent starts in."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
 
 from nightcrew.agents import state
 from nightcrew.agents.recipe import TOKEN, URL, recipe
 from nightcrew.home import Home
+from nightcrew.runs import owners
 
 _XDG = {"CONFIG": ".config", "DATA": ".local/share", "STATE": ".local/state", "CACHE": ".cache"}
 
@@ -30,8 +32,15 @@ def environment(home: Home, name: str, url: str, token: str) -> dict[str, str]:
     return env | recipe(name).environment(own) | {URL: url, TOKEN: token}
 
 
-def become(home: Home, name: str, arguments: list[str]) -> NoReturn:
+def become(home: Home, name: str, arguments: list[str], warn: Callable[[str], None]) -> NoReturn:
     """What the shim does: run the managed copy against the daemon's gateway."""
     program = state.usable(home, name).program(home)
     token = token_file(home, name).read_text().strip()
-    os.execve(program, [str(program), *arguments], environment(home, name, home.url, token))
+    # Not `home.url`, which may be a public one, behind a proxy's sign-in.
+    server, announced = home.config.server, home.path / "server.url"
+    if owners.is_locked(announced):
+        url = announced.read_text().strip()
+    else:
+        url = server.local_url(server.port)
+        warn(f"{name} has no model while the daemon is not running. Run `nightcrew daemon start`.")
+    os.execve(program, [str(program), *arguments], environment(home, name, url, token))

@@ -52,7 +52,9 @@ def converge(home: Home, now: State, install: Install, options: Options) -> dict
     now.current, now.successor = (now.current, install) if succeeds else (install, None)
     state.save(home, now)
     for phase, standing in plan.items():
-        if now.successor and phase == "register":
+        if now.current and now.successor and phase == "register":
+            if now.current.name == install.name:
+                install.keeper = now.current.keeper  # so that skipping `enable` does not stop its service
             now.current, now.successor = install, None
         if standing == "due":
             _do(work, now, phase, options)
@@ -96,7 +98,7 @@ def _do(work: Work, now: State, phase: Phase, options: Options) -> None:
             now.successor, mend = None, f"{now.current.name} {now.current.version} stays in place."
         state.save(home, now)
         sweep(home, now)
-        raise NightcrewError(f"{phase} failed: {install.phases[phase].detail} {mend}") from None
+        raise NightcrewError(f"{phase} failed: {install.phases[phase].detail}\n{mend}") from None
     log(detail)
     install.phases[phase] = Step(status="done", at=time.time(), detail=detail)
     options.progress(phase, "done", detail)

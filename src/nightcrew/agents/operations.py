@@ -8,6 +8,7 @@ from nightcrew.agents import cards, launch, machine, service, state
 from nightcrew.agents.guest import private_memory
 from nightcrew.agents.machine import Options
 from nightcrew.agents.packages import LATEST
+from nightcrew.agents.phases import Work
 from nightcrew.agents.recipe import NAMES, recipe
 from nightcrew.agents.state import Install, State
 from nightcrew.errors import ConflictError, UsageError
@@ -25,7 +26,8 @@ def install(home: Home, name: str, options: Options, *, switch: bool = False, to
         now = state.load(home)
         current = now.current
         if current and current.name != name and current.is_usable(home) and not switch:
-            raise ConflictError(f"{current.name} is installed, and one agent is at a time. Add --switch to replace it.")
+            mend = f"`nightcrew agent install {name} --switch` replaces it"
+            raise ConflictError(f"{current.name} is installed, and there is one agent at a time. {mend}.")
         version = to or (current.version if current and current.name == name else tested)
         begun = (each for each in (now.current, now.successor) if each and (each.name, each.version) == (name, version))
         chosen = (None if options.repair else next(begun, None)) or Install.new(name, version)
@@ -89,8 +91,12 @@ def listing(home: Home) -> list[dict[str, Any]]:
 
 
 def _described(home: Home, install: Install) -> dict[str, Any]:
-    zone, standings = home.zone, {step.status for step in install.phases.values()}
-    ready = install.is_usable(home) and "pending" not in standings
+    phases = []
+    for name, step in install.phases.items():
+        standing = "missing" if step.status == "done" and not Work(home, install).still_holds(name) else step.status
+        phases.append({"phase": name, "status": standing, "at": iso(step.at, home.zone), "detail": step.detail})
+    standings = {phase["status"] for phase in phases}
+    ready = install.is_usable(home) and not standings & {"pending", "missing"}
     return {
         "name": install.name,
         "installed": True,
@@ -98,5 +104,5 @@ def _described(home: Home, install: Install) -> dict[str, Any]:
         "status": "failed" if "failed" in standings else "ok" if ready else "incomplete",
         "shim": str(state.shim(home, install.name)),
         "home": str(launch.own_home(home, install.name)),
-        "phases": [{"phase": name, **dict(step), "at": iso(step.at, zone)} for name, step in install.phases.items()],
+        "phases": phases,
     }

@@ -27,8 +27,8 @@ ASSUMED_WINDOW = 128_000
 class Work:
     home: Home
     install: Install
-    offline: bool
-    say: Callable[[str], None]  # a line that a tool printed
+    offline: bool = False
+    say: Callable[[str], None] = lambda line: None  # a line that a tool printed
 
     @property
     def staged(self) -> Path | None:
@@ -123,5 +123,5 @@ class Work:
                 kill_marked(self._marks)
                 raise
         if process.returncode:
-            said = clip(" ".join(lines[-5:]), 600)
+            said = clip(" ".join([line for line in lines if "A complete log" not in line][-4:]), 600)
             raise NightcrewError(f"The installer exited with status {process.returncode}. It said: {said}")

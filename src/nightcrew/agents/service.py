@@ -43,8 +43,7 @@ def enable(home: Home, install: Install) -> str:
         return "It has no service."
     if system.run([["systemctl", "--user", "show-environment"]]):
         install.keeper = "daemon"
-        mend = "" if owners.daemon_is_here(home) else " Start that with `nightcrew daemon install`."
-        return f"There is no systemd user session, so its service runs under the daemon.{mend}"
+        return "There is no systemd user session, so its service runs whenever the daemon does."
     unit = _unit(home, install.name)
     replace_file(unit.path, unit.text)
     if fault := system.run(unit.enable + unit.start):

@@ -19,6 +19,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ValidationError
 
+from nightcrew.agents.recipe import NAMES, recipe
 from nightcrew.errors import NotFoundError, UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.runs.owners import try_lock
@@ -85,9 +86,11 @@ def installed(home: Home, name: str | None = None) -> Install:
     """The install, whole or not. Raises NotFoundError with the mend."""
     current = load(home).current
     if current is None or name not in (None, current.name):
-        mend = f"nightcrew agent install {name or 'hermes'}{' --switch' if current else ''}"
+        install = f"nightcrew agent install {recipe(name or NAMES[0]).name}"
+        if current:
+            raise NotFoundError(f"The installed agent is {current.name}, not {name}. `{install} --switch` replaces it.")
         what = f"The agent {name} is not" if name else "No outside agent is"
-        raise NotFoundError(f"{what} installed. Run `{mend}`.")
+        raise NotFoundError(f"{what} installed. Run `{install}`.")
     return current
 
 
@@ -124,7 +127,9 @@ def log(home: Home, agent: str, phase: Phase, text: str) -> None:
         print(json.dumps({"at": time.time(), "agent": agent, "phase": phase, "text": home.env.mask(text)}), file=file)
 
 
-def read_log(home: Home, phase: str | None = None) -> list[dict[str, Any]]:
+def read_log(home: Home, name: str | None, phase: str | None) -> list[dict[str, Any]]:
+    agents = [recipe(name).name] if name else NAMES
     wanted, path, zone = [check_phase(phase)] if phase else PHASES, folder(home) / "install.log", home.zone
     entries = map(json.loads, path.read_bytes().splitlines()) if path.exists() else ()
-    return [entry | {"at": iso(entry["at"], zone)} for entry in entries if entry["phase"] in wanted]
+    found = (entry for entry in entries if entry["agent"] in agents and entry["phase"] in wanted)
+    return [entry | {"at": iso(entry["at"], zone)} for entry in found]

@@ -8,7 +8,8 @@ from nightcrew.agents import cards, launch, operations, service, state, tokens
 from nightcrew.agents.machine import Options
 from nightcrew.app import open_home
 from nightcrew.cli import approvals, personas
-from nightcrew.cli.common import Json, print_fields, print_json, print_table, say, short_time, tell
+from nightcrew.cli.common import Json, print_fields, print_json, print_table, say, short_time, tell, warn
+from nightcrew.models import catalog
 from nightcrew.policy.guard import refuse_inside_a_run
 
 app = typer.Typer()
@@ -45,7 +46,14 @@ def _report(result: dict[str, Any], json: bool) -> None:
         return tell(f"This was a dry run for {name} {result['version']}: nothing was changed.")
     if result["status"] != "ok":
         return say(f"{name} is not ready yet. Finish with `nightcrew agent bootstrap`.")
+    if before := result.get("previous_version"):
+        moved = (
+            f"went from {before} to {result['version']}" if before != result["version"] else f"was at {before} already"
+        )
+        return say(f"{name} {moved}.")
     say(f"{name} {result['version']} is ready. Try `nightcrew run --agent {name} PROMPT`, or {result['shim']}.")
+    if catalog.default_name(open_home()) == catalog.NO_KEY_MODEL:
+        warn("No model is set up for it yet. Run `nightcrew init`.")
 
 
 @app.command()
@@ -118,6 +126,8 @@ def status(name: Name = None, json: Json = False) -> None:
     fields = {key: found[key] for key in ("name", "version", "status", "shim", "home")}
     if kept := found["service"]:
         fields["service"] = f"{'running' if kept['running'] else 'down'}, under {kept['keeper']}"
+    if found["status"] != "ok" or (kept and not kept["running"]):
+        fields["mend"] = f"nightcrew agent {'restart' if found['status'] == 'ok' else 'bootstrap'}"
     if new := found["successor"]:
         fields["unfinished"] = f"{new['name']} {new['version']}. `nightcrew agent bootstrap` goes on with it."
     print_fields(fields)
@@ -133,7 +143,7 @@ def log(
     json: Json = False,
 ) -> None:
     """What the phases did and printed, oldest first."""
-    entries = [entry for entry in state.read_log(open_home(), phase) if name in (None, entry["agent"])]
+    entries = state.read_log(open_home(), name, phase)
     if json:
         return print_json(entries)
     rows = [(short_time(entry["at"]), entry["agent"], entry["phase"], entry["text"]) for entry in entries]
@@ -188,4 +198,4 @@ def token(
 @app.command("exec", hidden=True)
 def exec_(name: str, arguments: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     """What the shim calls."""
-    launch.become(open_home(), name, arguments or [])
+    launch.become(open_home(), name, arguments or [], warn)
