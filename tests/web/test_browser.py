@@ -134,6 +134,7 @@ def test_a_notices_link_leads_through_sign_in_to_the_approval(asking, stranger, 
     page.goto(f"/approvals/{approval['id']}")
     page.get_by_label("Link or token").fill(crew.json("dashboard")["url"])
     press(page, "Sign in")
+    expect(page.locator(".meta code")).to_have_text(".settings")
     expect(page.locator(".diff del")).to_have_text(["b = 2"])
     expect(page.locator(".diff ins")).to_have_text(["b = 3"])
     press(page, "Approve")
@@ -214,8 +215,11 @@ def test_every_page_fits_a_phone_and_caps_and_memory_can_be_changed(page, crew):
         assert page.goto(path).ok
         assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
 
+    crew("cron", "remove", "backup-check")
     page.goto("/")
     expect(page.locator(".mark.bad")).to_have_count(3)
+    page.get_by_role("link", name="backup-check", exact=True).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Runs of backup-check")
     page.goto("/personas")
     overall = page.locator("#overall")
     overall.get_by_text("Change the caps").click()

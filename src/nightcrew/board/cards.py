@@ -13,6 +13,7 @@ from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text
 from nightcrew.config.fields import InvalidError, Strict, parse
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
+from nightcrew.policy import approvals
 from nightcrew.runs import dispatch, lifecycle
 from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.spec import RunSpec
@@ -104,14 +105,14 @@ def find(home: Home, prefix: str) -> Card:
 
 def where(home: Home, *conditions: ColumnElement[bool]) -> list[Card]:
     """By priority, then by age. While a card's run is open, the run says which lane the card is in."""
-    with_runs = select(cards, runs.c.status, runs.c.reason, runs.c.error).outerjoin(runs, runs.c.id == cards.c.run_id)
-    query = with_runs.where(*conditions)
+    query = select(cards, runs.c.status, runs.c.reason).outerjoin(runs, runs.c.id == cards.c.run_id).where(*conditions)
     found = []
     for row in map(dict, home.db.rows(query.order_by(cards.c.priority.desc(), cards.c.created_at))):
-        status, reason, error = row.pop("status"), row.pop("reason"), row.pop("error")
+        status, reason = row.pop("status"), row.pop("reason")
         if is_open := status in OPEN and row["lane"] in _WITH_A_RUN:
-            asks = (status, reason) == ("waiting", None)
-            row |= {"lane": "blocked", "result": error} if asks else {"lane": "running"}
+            row["lane"] = "blocked" if (status, reason) == ("waiting", None) else "running"
+            if row["lane"] == "blocked" and (asking := approvals.pending(home, row["run_id"])):
+                row["result"] = f"Waiting for you: {asking[0].summary}"
         found.append(Card(**row, run_is_open=is_open))
     return found
 

@@ -63,7 +63,7 @@ def excerpt(text: str) -> str:
 
 def with_code(message: str) -> Markup:
     """One of our own messages, with its `commands` set as code."""
-    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(message))))
 
 
 def diff(old: str, new: str, *, whole: bool = True) -> Iterator[tuple[str, str]]:

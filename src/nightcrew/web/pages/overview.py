@@ -38,6 +38,7 @@ class Lane:
     job: str | None
     past: dict[int, dict[str, Any]] = field(default_factory=dict)
     due: dict[int, float] = field(default_factory=dict)
+    has_page: bool = False  # a job's runs outlast it
 
 
 @router.get("/")
@@ -93,6 +94,7 @@ def _lanes(home: Home, start: float, now: float) -> list[Lane]:
     wanted = dict.fromkeys([*failed, *(row["name"] for row in home.db.rows(soonest)), *past])
     lanes = {name: Lane(name, past.get(name, {})) for name in sorted([name for name in wanted if name][:LANES])}
     for job in jobs.where(home, jobs.jobs.c.name.in_(lanes)):
+        lanes[job.name].has_page = True
         with suppress(UsageError):  # a schedule that no longer parses has no times
             due, marks = job.next_at, lanes[job.name].due
             while due and due < start + 2 * DAY and len(marks) < job.slots_left:
