@@ -162,9 +162,13 @@ def test_a_switch_happens_only_once_the_new_agent_works(crew, shop):
     assert "status 3" in crew("agent", "install", "opencode", "--switch").err
     assert (everywhere(), works(crew, "hermes")) == ({"hermes"}, True)
     (shop.tools / "build").write_text(working)
-    assert crew("agent", "install", "opencode", "--switch").code == 0
+    crew("cron", "add", "--name", "review", "--schedule", "@daily", "--prompt", "Review.", "--agent", "hermes")
+    assert "job review needs hermes" in crew("agent", "install", "opencode", "--switch").err
     assert (everywhere(), works(crew, "opencode")) == ({"opencode"}, True)
     assert tokens.bearer_of(crew.home, old_token) is None
+    assert (crew.path / "agents/hermes").exists()
+    assert crew("agent", "uninstall", "hermes").code == 0
+    assert ((crew.path / "agents/hermes").exists(), everywhere()) == (False, {"opencode"})
 
 
 @pytest.mark.both_databases

@@ -60,6 +60,9 @@ def _converged(home: Home, now: State, chosen: Install, options: Options) -> dic
 
 def uninstall(home: Home, name: str | None = None, *, keep_memory: bool = False) -> dict[str, Any]:
     with machine.alone(home):
+        if name and not keep_memory and _is_left_over(home, recipe(name).name):
+            _forget(home, name)
+            return {"name": name, "version": None, "kept_memory": False}
         gone = state.installed(home, name)
         if state.is_in_use(gone.program(home).parents[1]):
             raise ConflictError(f"A run is using {gone.name}. Wait for it, or end it with `nightcrew runs cancel`.")
@@ -68,12 +71,23 @@ def uninstall(home: Home, name: str | None = None, *, keep_memory: bool = False)
         state.save(home, State(current=gone))
         machine.sweep(home, State(), keep_card=keep_memory)
         if not keep_memory:
-            cards.withdraw(home, gone.name)
-            shutil.rmtree(launch.own_home(home, gone.name), ignore_errors=True)
-            if all(card["metadata"]["agent_id"] != gone.name for card in cards.peers(home)):  # others may share it
-                Memory(home, private_memory(gone.name)).forget()
+            _forget(home, gone.name)
         state.save(home, State())
     return {"name": gone.name, "version": gone.version, "kept_memory": keep_memory}
+
+
+def _is_left_over(home: Home, name: str) -> bool:
+    """By a switch, or by --keep-memory."""
+    now = state.load(home)
+    installed = any(each and each.name == name for each in (now.current, now.successor))
+    return not installed and launch.own_home(home, name).exists()
+
+
+def _forget(home: Home, name: str) -> None:
+    cards.withdraw(home, name)
+    if all(card["metadata"]["agent_id"] != name for card in cards.peers(home)):  # other machines may share it
+        Memory(home, private_memory(name)).forget()
+    shutil.rmtree(launch.own_home(home, name), ignore_errors=True)
 
 
 def status(home: Home, name: str | None = None) -> dict[str, Any]:

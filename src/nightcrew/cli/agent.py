@@ -1,5 +1,6 @@
 """`agent`."""
 
+import shlex
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +12,7 @@ from nightcrew.cli import approvals, personas
 from nightcrew.cli.common import Json, print_fields, print_json, print_table, say, short_time, tell, warn
 from nightcrew.models import catalog
 from nightcrew.policy.guard import refuse_inside_a_run
+from nightcrew.schedule import jobs
 
 app = typer.Typer()
 app.add_typer(personas.app, name="personas", help="The same as `nightcrew personas`.", no_args_is_help=True)
@@ -40,20 +42,29 @@ def _options(verbose: bool, offline: bool, skip: list[str] | None, **more: bool)
 def _report(result: dict[str, Any], json: bool) -> None:
     if json:
         return print_json(result)
-    name = result["name"]
+    name, version = result["name"], result["version"]
     if result["dry_run"]:
         print_table(("phase", "standing"), result["actions"].items())
-        return tell(f"This was a dry run for {name} {result['version']}: nothing was changed.")
+        return tell(f"This was a dry run for {name} {version}: nothing was changed.")
     if result["status"] != "ok":
         return say(f"{name} is not ready yet. Finish with `nightcrew agent bootstrap`.")
     if before := result.get("previous_version"):
-        moved = (
-            f"went from {before} to {result['version']}" if before != result["version"] else f"was at {before} already"
+        return say(
+            f"{name} was at {before} already." if before == version else f"{name} went from {before} to {version}."
         )
-        return say(f"{name} {moved}.")
-    say(f"{name} {result['version']} is ready. Try `nightcrew run --agent {name} PROMPT`, or {result['shim']}.")
+    say(f"{name} {version} is ready. Try `nightcrew run --agent {name} PROMPT`, or {result['shim']}.")
     if catalog.default_name(open_home()) == catalog.NO_KEY_MODEL:
         warn("No model is set up for it yet. Run `nightcrew init`.")
+
+
+def _warn_of_stranded_jobs() -> None:
+    home = open_home()
+    absent = {each["name"] for each in operations.listing(home) if not each["installed"]}
+    for job in jobs.everything(home):
+        run = job.spec.run
+        if job.status == "active" and run.agent in absent and not (run.host or run.label):
+            mend = f"nightcrew cron edit {shlex.quote(job.name)} --agent NAME"
+            warn(f"The job {job.name} needs {run.agent}, and will fail. Give it another with `{mend}`.")
 
 
 @app.command()
@@ -69,6 +80,7 @@ def install(
     """Install an agent under the home. Your own copy and its settings are left alone."""
     options = _options(verbose, offline, skip, dry_run=dry_run)
     _report(operations.install(open_home(), name, options, switch=switch), json)
+    _warn_of_stranded_jobs()
 
 
 @app.command()
@@ -177,6 +189,7 @@ def uninstall(
     refuse_inside_a_run("change the installed agent")
     gone = operations.uninstall(open_home(), name, keep_memory=keep_memory)
     print_json(gone) if json else say(f"Removed {gone['name']}{'. Its memory is kept' if keep_memory else ''}.")
+    _warn_of_stranded_jobs()
 
 
 @app.command()
