@@ -34,7 +34,7 @@ def test_an_installed_plugin_reaches_the_command_line(crew, model, chats):
     channel = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text())[1]
     (crew.work / "pager.py").write_text(channel)
     crew.configure(channels={"oncall": {"type": "pager", "token": "t", "api_url": chats.url}})
-    (crew.work / "warehouse.py").write_text("import nightcrew\n@nightcrew.tool\ndef stock() -> int:\n    return 40\n")
+    (crew.work / "warehouse.py").write_text("import nightcrew\n@nightcrew.tool\ndef stock(**_):\n    return 40\n")
     (info := crew.work / "warehouse-1.dist-info").mkdir()
     (info / "METADATA").write_text("Name: warehouse\nVersion: 1\n")
     (info / "entry_points.txt").write_text(
@@ -47,10 +47,19 @@ def test_an_installed_plugin_reaches_the_command_line(crew, model, chats):
 
 
 def test_a_broken_plugin_is_named(crew, monkeypatch):
-    installed = {"tool": {"plain": "os:getcwd", "stock": "no_such:stock"}, "backend": {"jail": "no_such:Jail"}}
+    installed = {"tool": {"stock": "no_such:stock", "plain": "os:getcwd"}, "backend": {"jail": "no_such:Jail"}}
     monkeypatch.setattr("nightcrew.registry._installed", lambda kind: installed.get(kind, {}))
     assert "plugin tool 'stock' (no_such:stock) cannot be loaded" in crew("run", "Go").err
     assert "plugin backend 'jail'" in crew.json("backends", "test", "jail")["detail"]
     found = crew("doctor").out
     assert "'plain' is not a tool" in found
     assert "plugin tool 'stock'" in found
+
+
+def test_a_plugin_cannot_take_a_built_in_name_and_does_not_stop_the_daemon(crew):
+    (crew.work / "mine.py").write_text("import nightcrew\n@nightcrew.tool\ndef read_file():\n    pass\n")
+    (info := crew.work / "mine-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: mine\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[nightcrew.tools]\nread_file = mine:read_file\n")
+    assert "'read_file' exists already" in crew.spawn("run", "Go").communicate()[1]
+    assert crew.daemon().poll() is None

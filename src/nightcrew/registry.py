@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class PluginError(UsageError):
-    """Another package's part cannot be imported."""
+    """Another package's part cannot be used."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from nightcrew.daemon import control
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
 from nightcrew.models import catalog
+from nightcrew.registry import PluginError
 from nightcrew.runs import owners, plugins
 from nightcrew.runs.feature import Finding
 from nightcrew.runs.tables import runs
@@ -80,7 +81,7 @@ def _basics(home: Home) -> Iterator[Finding]:
 
 def _plugin_tools() -> Iterator[Finding]:
     for name in plugins.INSTALLED.names():
-        if hasattr(plugins.INSTALLED.load(name), "effect"):
-            yield Finding("plugin", "ok", f"The tool {name}.")
-        else:
-            yield Finding("plugin", "failed", f"'{name}' is not a tool. Put `@nightcrew.tool` above its function.")
+        try:
+            yield Finding("plugin", "ok", f"The tool {plugins.load(name).name}.")
+        except PluginError as error:
+            yield Finding("plugin", "failed", str(error))

@@ -85,9 +85,9 @@ def _daemon_lock(home: Home) -> IO[str] | None:
 def _warm_up(home: Home) -> None:
     """Load now what the first due job would otherwise wait for."""
     AGENTS.load(BUILT_IN_AGENT)
-    for tool in toolbox(home, RunSpec()).values():
-        _ = tool.parameters
     try:
+        for tool in toolbox(home, RunSpec()).values():
+            _ = tool.parameters
         catalog.client(home, catalog.default_name(home))
     except NightcrewError as error:
         log.warning("%s", error)

@@ -69,8 +69,8 @@ def require_usable(home: Home, name: str) -> Model:
     model = settings(home, name)
     if model.provider == "local" and not find_spec("mistralrs"):
         raise UsageError(
-            "No model is set up. Put a key such as ANTHROPIC_API_KEY in the environment, run `nightcrew init`, "
-            "or install nightcrew's `local` extra to run a small model on this machine."
+            f"No model is set up. Put a key such as ANTHROPIC_API_KEY in {home.path}/.env, describe your own server "
+            "under `models` in config.yaml, or run `pip install 'nightcrew[local]'` for a small model on this machine."
         )
     if model.provider == "openai-compatible" and not model.base_url:
         raise UsageError(f"The model '{name}' needs a `base_url` under `models` in config.yaml.")

@@ -8,7 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 from nightcrew.home import Home
-from nightcrew.registry import Registry
+from nightcrew.registry import PluginError, Registry
 from nightcrew.runs.journal import Event, Journal
 from nightcrew.runs.outcome import Outcome
 from nightcrew.runs.records import Run
@@ -52,7 +52,12 @@ class Observer:
 
 
 def toolbox(home: Home, spec: RunSpec) -> dict[str, Tool]:
-    return {tool.name: tool for feature in home.features for tool in feature.tools(home, spec)}
+    tools: dict[str, Tool] = {}
+    for feature in home.features:
+        for tool in feature.tools(home, spec):
+            if tools.setdefault(tool.name, tool) is not tool:  # rules go by name, so it would get the other's rights
+                raise PluginError(f"A tool named '{tool.name}' exists already. Give yours another name.")
+    return tools
 
 
 class Session:

@@ -74,15 +74,16 @@ class FunctionTool:
         return " ".join((self.function.__doc__ or self.name).split())
 
     @cached_property
-    def _signature(self) -> inspect.Signature:
-        return inspect.signature(self.function)
+    def _named(self) -> dict[str, inspect.Parameter]:
+        every = inspect.signature(self.function).parameters
+        return {name: one for name, one in every.items() if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)}
 
     @cached_property
     def _model(self) -> type[Strict]:
         hints = get_type_hints(self.function, include_extras=True)
         fields: dict[str, Any] = {
             name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
-            for name, parameter in self._signature.parameters.items()
+            for name, parameter in self._named.items()
             if hints.get(name) is not Call
         }
         return create_model(self.name, __base__=Strict, **fields)
@@ -98,7 +99,7 @@ class FunctionTool:
 
     def run(self, call: Call) -> Any:
         arguments = self.arguments(call.args)
-        arguments |= dict.fromkeys(self._signature.parameters.keys() - arguments.keys(), call)
+        arguments |= dict.fromkeys(self._named.keys() - arguments.keys(), call)
         if self.effect == "database" or inspect.iscoroutinefunction(self.function):
             return self.function(**arguments)
         return asyncio.to_thread(self.function, **arguments)

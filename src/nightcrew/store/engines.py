@@ -28,7 +28,7 @@ def connect(location: Path | str, patience: float) -> Dialect:
         if not location.startswith(("postgresql://", "postgres://")):
             raise UsageError("config.yaml: database_url must start with postgresql://. Leave it out to use SQLite.")
         if not (find_spec("psycopg") and find_spec("procrastinate")):
-            raise UsageError("`database_url` is set, which needs nightcrew's `postgres` extra. Install that.")
+            raise UsageError("`database_url` needs the `postgres` extra. Run `pip install 'nightcrew[postgres]'`.")
         from nightcrew.store.postgres import postgres
 
         return postgres(location, patience)
