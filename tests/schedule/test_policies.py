@@ -25,6 +25,8 @@ def test_a_job_is_saved_with_a_warning_when_no_daemon_runs(crew):
     ("options", "hint"),
     [
         (("--name", "j"), "'j-2'"),
+        (("--name", ".."), "not just dots"),
+        (("--max-cost", "lots"), "'lots' is not a"),
         (("--output", "notify:telegarm"), "'telegram'"),
         (("--on-failure", "notify:telegarm"), "'telegram'"),
         (("--overlap", "queu"), "'queue'"),
@@ -68,6 +70,23 @@ def test_missed_slots(night, missed, late, outcomes):
     assert night.outcomes() == outcomes
     if "missed" in outcomes:
         assert night.runs()[0]["error"].startswith("12 slots" if missed == "skip" else "11 slots")
+
+
+def test_a_skipped_slot_takes_no_reply(night, crew):
+    night.add("--missed", "skip", schedule="@hourly")
+    night.passes(1800)
+    assert "nothing to reply to" in crew("runs", "reply", night.runs()[0]["id"], "Why?").err
+
+
+def test_a_slot_that_could_not_start_is_resumed_once_its_cause_is_mended(night, crew):
+    (notes := crew.work / "notes.md").write_text("Bolts.")
+    night.add("--context", notes)
+    notes.unlink()
+    night.passes()
+    [failed] = night.runs()
+    assert "notes.md" in crew("runs", "resume", failed["id"]).err
+    notes.write_text("Nuts.")
+    assert crew.json("runs", "resume", failed["id"])["status"] == "succeeded"
 
 
 def test_a_very_long_outage_leaves_one_row_and_runs_the_latest_slot(night):

@@ -130,6 +130,8 @@ def parse(model: type[M], data: object, variables: Mapping[str, str] | None = No
             problem = f"Unknown value '{fault['input']}'. {suggest(str(fault['input']), choices)}"
         case "model_type" | "dict_type":
             problem = "This must be a mapping of keys to values."
+        case "float_parsing" | "int_parsing":
+            problem = f"'{fault['input']}' is not a {'whole ' if fault['type'] == 'int_parsing' else ''}number."
         case "missing":
             problem = "This is required. Add it."
         case "value_error":

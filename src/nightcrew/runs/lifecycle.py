@@ -183,8 +183,10 @@ def reply(home: Home, run_id: str, text: str, *, background: bool, **data: Any) 
     if not text.strip():
         raise UsageError("The message is empty.")
     with home.db.write():
-        home.db.execute(inbox.insert(), {"run_id": run_id, "data": home.env.mask({"text": text, **data})})
         run = get(home, run_id)
+        if run.status == "skipped":
+            raise ConflictError(f"Run {run.id} was skipped, so there is nothing to reply to. Use `nightcrew cron run`.")
+        home.db.execute(inbox.insert(), {"run_id": run_id, "data": home.env.mask({"text": text, **data})})
         return _reopen(home, run, background=background) if run.finished else run
 
 
@@ -202,7 +204,9 @@ def resume(home: Home, run_id: str, *, background: bool) -> Run:
 
 
 def _reopen(home: Home, run: Run, *, background: bool) -> Run:
-    fresh = {"reason": None, "error": None, "finished_at": None, "cancel": False, "elapsed": 0}
+    fresh: dict[str, Any] = {"reason": None, "error": None, "finished_at": None, "cancel": False, "elapsed": 0}
+    if run.started_at is None and not is_foreign(home, run.spec):  # it may have ended because it was not admitted
+        fresh["spec"] = _stored(home, admit(home, run.spec))
     driver = {"wake_at": time.time()} if background else {"owner": owners.me(home)}
     return change(home, run.id, status="queued", root=run.id, background=background, **fresh, **driver)
 

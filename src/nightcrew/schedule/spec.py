@@ -85,9 +85,9 @@ def _last_moment(text: str, timezone: str) -> str | None:
 
 
 def _check(spec: JobSpec) -> None:
-    if not re.fullmatch(r"[^\s\x00-\x1f/-][^\x00-\x1f/]{0,99}", spec.name) or spec.name != spec.name.strip():
+    if not re.fullmatch(r"(?!\.\.?$)[^\s\x00-\x1f/-][^\x00-\x1f/]{0,99}(?<!\s)", spec.name):  # it goes into URLs
         raise UsageError(
-            f"{spec.name!r} cannot name a job. Use up to 100 characters, with no '/', and no '-' at the start."
+            f"{spec.name!r} cannot name a job. Use up to 100 characters: no '/', no '-' at the start, not just dots."
         )
     if not (spec.schedule or spec.after or spec.webhook):
         raise UsageError("Nothing would start this job. Give it --schedule, --after or --webhook.")
