@@ -57,7 +57,7 @@ def main():
             taken = {path.replace(long_run, "ID (30 calls)"): milliseconds(client, path) for path in paths}
         before = sum(daemon.cpu_times()[:2])
         time.sleep(IDLE_SECONDS)
-        busy, size = (sum(daemon.cpu_times()[:2]) - before) / IDLE_SECONDS, daemon.memory_info().rss / 2**20
+        busy, size = (sum(daemon.cpu_times()[:2]) - before) / IDLE_SECONDS, daemon.memory_info().rss / 1e6
     report(
         *((f"{path}, {RUNS:,} runs", f"{ms:.0f} ms", "100 ms", ms < 100) for path, ms in taken.items()),
         ("idle CPU after serving every page", f"{busy:.2%}", "0.3%", busy < 0.003),

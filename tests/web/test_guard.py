@@ -78,6 +78,11 @@ def test_the_generated_token_is_private_and_masked(crew, model):
     assert (unserved.out, "No daemon serves it" in unserved.err) == ("", True)
 
 
+def test_the_gateway_answers_for_all_of_v1(still_api):
+    assert still_api.post("/v1/embeddings").json()["error"]["code"] == "unknown_url"
+    assert still_api.post("/v1/embeddings", headers=NOBODY).json()["error"]["code"] == "invalid_api_key"
+
+
 def test_a_taken_port_is_reported_and_tried_again_while_jobs_fire(crew):
     with socket.create_server(("127.0.0.1", 0)) as squatter:
         port = squatter.getsockname()[1]

@@ -22,6 +22,7 @@ from nightcrew.serving import access
 from nightcrew.serving.gateway_wire import Answer, Chat
 
 PATHS = ("/v1/chat/completions", "/v1/models", "/mcp")
+FOLDER = "/v1/"  # a client that asks there for more is told what there is
 BODY_LIMIT = 10_000_000
 _LISTED = {"object": "model", "created": 0, "owned_by": "nightcrew"}
 _FAULTS = {

@@ -64,7 +64,7 @@ class Guard:
             raise RefusalError(403, "This Host is not the daemon's. Name it in server.public_url in config.yaml.")
         if path in OPEN_PATHS or path.startswith(OPEN_FOLDERS):
             return
-        if path in gateway.PATHS:  # it checks tokens itself, and knows narrower ones
+        if path in gateway.PATHS or path.startswith(gateway.FOLDER):  # it checks tokens itself, and knows narrower ones
             return
         if access.is_token(home, access.bearer(headers.get("authorization", ""))):
             return

@@ -36,7 +36,7 @@ def create_app(home: Home) -> FastAPI:
         app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("nightcrew.web", "static")]))
     outside = gateway.Gateway(home)
-    app.router.routes += [Route(path, outside) for path in gateway.PATHS]
+    app.router.routes += [Route(path, outside) for path in (*gateway.PATHS, gateway.FOLDER + "{rest:path}")]
     faults.explain_in(app)
     app.add_middleware(Guard, home=home)
     return app
