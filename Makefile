@@ -19,4 +19,5 @@ lint: .venv/.dev
 .venv/.%: pyproject.toml
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$*]"
+	$(BIN)/python -m compileall -q src  # uv leaves out an editable project
 	touch $@

@@ -6,14 +6,13 @@ import subprocess
 import sys
 import time
 from datetime import UTC, datetime
-from pathlib import Path
 
+from benchmarks.harness import OURS, install_as_a_user_would
 from tests.support.crew import Crew
 from tests.support.model import KEY
-from tests.support.peers import CACHE, HERMES, hermes_settings, installed
+from tests.support.peers import HERMES, hermes_settings, installed
 
 NANOBOT = "nanobot-ai==0.3.5"
-OURS = CACHE / "nightcrew"
 _ADD_NANOBOT_JOBS = """
 import json, sys
 from pathlib import Path
@@ -30,26 +29,11 @@ def enter_a_network_of_loopback_alone(module):
     """Some of the peers' downloads have no off switch. Installs them, and starts this program again."""
     if "--enclosed" not in sys.argv:
         installed(HERMES), installed(NANOBOT)
-        # Like the peers, nightcrew is measured as a user installs it: in a virtualenv of its own, with no extras.
-        uv = [sys.executable, "-m", "uv", "--quiet"]
-        subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, OURS], check=True)
-        subprocess.run(
-            [
-                *uv,
-                "pip",
-                "install",
-                "--compile-bytecode",
-                "--reinstall-package=nightcrew",
-                "--python",
-                OURS,
-                Path(__file__).parents[1],
-            ],
-            check=True,
-        )
+        install_as_a_user_would()
         unshare = ["unshare", "-n", *([] if os.geteuid() == 0 else ["--map-root-user"])]
         again = [sys.executable, "-m", module, "--enclosed", *sys.argv[1:]]
         os.execvp("unshare", [*unshare, "sh", "-c", 'ip link set lo up && exec "$@"', "sh", *again])
-    Crew.python = OURS / "bin" / "python"
+    Crew.python = OURS
 
 
 class Nightcrew:
