@@ -82,12 +82,13 @@ class Trial:
 
     def does_a_scheduled_job(self):
         crew, model = self.crew, self.model
-        model.says(self.shell("env | tee seen"), call(self.kind.remember, text="Tea, no sugar."), "All done.")
+        model.says(self.shell("env | tee seen; false"), call(self.kind.remember, text="Tea, no sugar."), "All done.")
         self.job("plain", "--output", "file:result.txt")
         run = self.run_of("plain")
         assert (run["status"], run["output"], run["tool_calls"]) == ("succeeded", "All done.", 2), run
         assert "HOME=" in model.last.results[0]
-        assert '→ shell_exec {"command": "env | tee seen"' in crew("runs", "logs", run["id"]).out
+        assert '→ shell_exec {"command": "env | tee seen; false"' in crew("runs", "logs", run["id"]).out
+        assert run["tool_errors"] == 1
         assert KEY not in (crew.work / "seen").read_text()
         assert crew.json("memory", "show", "--namespace", f"private:{self.kind.name}")["text"] == "Tea, no sugar.\n"
         tokens = sum(asked.size // 4 for asked in model.requests)

@@ -172,7 +172,7 @@ class _Turn:
                 reported = call.get("kind", "other"), call.get("rawInput") or {"title": call.get("title")}
                 record.call(call_id, *(self._agent.overseer and self._agent.overseer.recognise(call)) or reported)
             if call.get("status") in ("completed", "failed"):
-                record.result(call_id, _output_of(self._calls.pop(call_id)), error=call["status"] == "failed")
+                record.result(call_id, _output_of(self._calls.pop(call_id)), error=_has_failed(call))
                 if record.steps >= self._session.spec.max_iterations and not record.open_calls:
                     raise record.too_many_steps()
 
@@ -193,6 +193,13 @@ class _Turn:
 
 def _present(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
+
+
+def _has_failed(call: dict[str, Any]) -> bool:
+    match call.get("rawOutput"):
+        case {"metadata": {"exit": int(code)}} if code:  # OpenCode calls any command that ended "completed"
+            return True
+    return bool(call["status"] == "failed")
 
 
 def _output_of(call: dict[str, Any]) -> str:
