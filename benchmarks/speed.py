@@ -1,7 +1,7 @@
 """nightcrew beside Hermes and nanobot, in one run, and its daemon under load. Linux only."""
 
 import time
-from itertools import pairwise
+from itertools import pairwise, product
 from statistics import median
 
 import psutil
@@ -65,8 +65,10 @@ def side_by_side():
         rounds = [{name: seconds(start) for name, start in (starts | light).items()} for _ in range(ROUNDS)]
         took = {name: median(each[name] for each in rounds) for name in rounds[0]}
         yield beside("One-shot", {name: took[name] for name in starts}, "s", 0.75)
-        turns = {name: median(turn_times(model, starts[name], agent.shell, TURNS)) for name, agent in named.items()}
-        yield beside("A tool turn", turns, "ms", 1.0)
+        turns = {name: [] for name in named}
+        for _, name in product(range(ROUNDS), named):  # one round is too short to outlast a busy moment
+            turns[name] += turn_times(model, starts[name], named[name].shell, TURNS)
+        yield beside("A tool turn", {name: median(times) for name, times in turns.items()}, "ms", 1.0)
         yield beside("First request", sizes, "kB", 0.2)
         for name in light:
             yield beside(
