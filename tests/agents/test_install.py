@@ -64,7 +64,7 @@ def test_the_shim_passes_arguments_and_no_providers_key(crew, shop, monkeypatch)
     monkeypatch.setenv("HERMES_HOME", "/the/users/own")
     arguments = ["--help", "a b", "--debug", "--", "--json"]
     crew.configure(server={"port": 0, "public_url": "https://crew.example"})
-    ran = subprocess.run([crew.path / "agents/bin/hermes", *arguments], text=True, capture_output=True)
+    ran = subprocess.run([crew.path / "agents/bin/hermes", *arguments], text=True, capture_output=True, check=True)
     printed = ran.stdout
     assert "daemon start" in ran.stderr
     assert "crew.example" not in printed
@@ -145,6 +145,7 @@ def test_a_failed_upgrade_leaves_the_old_version_working(crew, shop):
         assert works(crew, "hermes")
     assert crew("agent", "upgrade", "--to", "1 --pre").code == 2
     assert "from 0.19.0 to 0.20.0" in crew("agent", "upgrade", "--offline", "--to", "0.20.0").out
+    assert crew.json("agent", "upgrade", "--offline", "--to", "0.20.0")["version"] == "0.20.0"
     assert crew.json("agent", "peers")[0]["metadata"]["hal0_state"]["hermes_version"] == "0.20.0"
     assert len(list(crew.path.glob("agents/programs/*"))) == 1
 

@@ -91,6 +91,7 @@ def test_bad_cards_are_refused(crew):
         cards.update(crew.home, first["id"], depends_on=[second["id"]])
     assert "'review'" in crew("board", "move", first["id"], "reviw").err
     assert crew("board", "move", first["id"], "scheduled").code == 2
-    assert "needs a title" in crew("board", "add", " ").err
+    untitled = crew("board", "add", " ")
+    assert (untitled.code, "needs a title" in untitled.err) == (2, True)
     assert "in the past" in crew("board", "add", "x", "--at", "2020-03-01 09:00").err
     assert crew("board", "add", "x", "--model", "nope").code == 2
