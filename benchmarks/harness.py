@@ -1,6 +1,5 @@
 """What the benchmarks share: a scratch home on a scripted model, and the table of figures."""
 
-import subprocess
 import sys
 import tempfile
 import time
@@ -10,7 +9,7 @@ from pathlib import Path
 from nightcrew.cli.common import print_table
 from tests.support.crew import Crew
 from tests.support.model import ScriptedModel
-from tests.support.peers import CACHE
+from tests.support.peers import CACHE, install_afresh
 
 QUICK = "--quick" in sys.argv  # small sizes, to see that a benchmark works; its figures mean little
 OURS = CACHE / "nightcrew" / "bin" / "python"
@@ -18,10 +17,7 @@ OURS = CACHE / "nightcrew" / "bin" / "python"
 
 def install_as_a_user_would():
     """In a virtualenv of its own, compiled, with no extras: start-up depends on all three."""
-    uv, project = [sys.executable, "-m", "uv", "--quiet"], Path(__file__).parents[1]
-    subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, OURS.parents[1]], check=True)
-    options = ["--compile-bytecode", "--reinstall-package=nightcrew", "--python", OURS]
-    subprocess.run([*uv, "pip", "install", *options, project], check=True)
+    install_afresh(OURS.parents[1], "--reinstall-package=nightcrew", Path(__file__).parents[1])
     Crew.python = OURS
 
 

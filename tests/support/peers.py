@@ -40,6 +40,12 @@ os.execv(argv[0], argv)
 """
 
 
+def install_afresh(folder, *arguments):
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
+    subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, *arguments], check=True)
+
+
 def installed(requirement):
     """The `bin` folder of a virtualenv that holds this PyPI package. It is made once, outside the checkout."""
     folder = CACHE / "".join(c if c.isalnum() or c == "." else "-" for c in requirement)
@@ -47,9 +53,7 @@ def installed(requirement):
     with Path(f"{folder}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "complete").exists():
-            uv = [sys.executable, "-m", "uv", "--quiet"]
-            subprocess.run([*uv, "venv", "--clear", "--python", sys.executable, folder], check=True)
-            subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, requirement], check=True)
+            install_afresh(folder, requirement)
             (folder / "complete").touch()
     return folder / "bin"
 

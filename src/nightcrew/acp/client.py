@@ -170,7 +170,8 @@ class _Turn:
             call = self._calls[call_id] = self._calls.get(call_id, {}) | _present(update)
             if kind == "tool_call":
                 reported = call.get("kind", "other"), call.get("rawInput") or {"title": call.get("title")}
-                record.call(call_id, *(self._agent.overseer and self._agent.overseer.recognise(call)) or reported)
+                recognised = self._agent.overseer.recognise(call) if self._agent.overseer else None
+                record.call(call_id, *(recognised or reported))
             if call.get("status") in ("completed", "failed"):
                 record.result(call_id, _output_of(self._calls.pop(call_id)), error=_has_failed(call))
                 if record.steps >= self._session.spec.max_iterations and not record.open_calls:

@@ -10,6 +10,7 @@ from nightcrew.agents.machine import Options
 from nightcrew.app import open_home
 from nightcrew.cli import approvals, personas
 from nightcrew.cli.common import Json, print_fields, print_json, print_table, say, short_time, tell, warn
+from nightcrew.home import Home
 from nightcrew.models import catalog
 from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.schedule import jobs
@@ -57,8 +58,7 @@ def _report(result: dict[str, Any], json: bool) -> None:
         warn("No model is set up for it yet. Run `nightcrew init`.")
 
 
-def _warn_of_stranded_jobs() -> None:
-    home = open_home()
+def _warn_of_stranded_jobs(home: Home) -> None:
     absent = {each["name"] for each in operations.listing(home) if not each["installed"]}
     for job in jobs.everything(home):
         run = job.spec.run
@@ -79,8 +79,9 @@ def install(
 ) -> None:
     """Install an agent under the home. Your own copy and its settings are left alone."""
     options = _options(verbose, offline, skip, dry_run=dry_run)
-    _report(operations.install(open_home(), name, options, switch=switch), json)
-    _warn_of_stranded_jobs()
+    home = open_home()
+    _report(operations.install(home, name, options, switch=switch), json)
+    _warn_of_stranded_jobs(home)
 
 
 @app.command()
@@ -187,9 +188,10 @@ def uninstall(
 ) -> None:
     """Remove the agent, with its private memory."""
     refuse_inside_a_run("change the installed agent")
-    gone = operations.uninstall(open_home(), name, keep_memory=keep_memory)
+    home = open_home()
+    gone = operations.uninstall(home, name, keep_memory=keep_memory)
     print_json(gone) if json else say(f"Removed {gone['name']}{'. Its memory is kept' if keep_memory else ''}.")
-    _warn_of_stranded_jobs()
+    _warn_of_stranded_jobs(home)
 
 
 @app.command()

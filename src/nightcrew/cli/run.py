@@ -41,7 +41,7 @@ def run(
 def see_through(home: Home, run: Run, *, detach: bool, json: bool) -> None:
     if detach:
         dispatch.hand_over(home, run)
-        if run.spec.label and run.queue not in owners.queues_here(home) and not owners.daemon_runs(home, run.queue):
+        if run.spec.label and owners.is_stranded(home, run.queue):
             warn(f"No daemon has the label '{run.spec.label}', so the run waits for one. See `nightcrew workers`.")
         return print_json(records.describe(home, [run])[0]) if json else say(run.id)
     terminal = Terminal(stream=not json)

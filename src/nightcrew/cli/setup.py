@@ -74,9 +74,9 @@ def _basics(home: Home) -> Iterator[Finding]:
     yield Finding("daemon", "ok" if daemon.ticking else "failed" if daemon.pid else "warning", in_words(home, daemon))
     yield Finding("database", "ok", home.db.check())
     queued = select(runs.c.queue).where(runs.c.status == "queued").distinct()
-    for queue in home.db.rows(queued) if home.db.shared else ():
-        if (name := queue["queue"]) not in owners.queues_here(home) and not owners.daemon_runs(home, name):
-            yield Finding("queue", "warning", f"Runs wait for a daemon with {name}. Start one, or cancel them.")
+    for queue in home.db.values(queued) if home.db.shared else ():
+        if owners.is_stranded(home, queue):
+            yield Finding("queue", "warning", f"Runs wait for a daemon with {queue}. Start one, or cancel them.")
 
 
 def _plugin_tools() -> Iterator[Finding]:

@@ -89,3 +89,8 @@ def daemon_is_here(home: Home) -> bool:
 def daemon_runs(home: Home, queue: str = ANY_MACHINE) -> bool:
     """Whether some daemon, on any machine, would take a run from this queue."""
     return any(queue in owner["queues"] for owner in alive(home)) if home.db.shared else daemon_is_here(home)
+
+
+def is_stranded(home: Home, queue: str) -> bool:
+    """Whether a run in this queue waits for a daemon: none would take it, and this machine cannot."""
+    return queue not in queues_here(home) and not daemon_runs(home, queue)
