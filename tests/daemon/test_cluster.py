@@ -81,12 +81,9 @@ def test_a_daemon_and_its_run_outlive_a_restart_of_the_database(crew, model, mac
     daemon = machine("a", "pool")
     crew("run", "Go", "--detach", "--label", "pool")
     eventually((crew.work / "began").exists)
-    postgres.stop()
-    try:
+    with postgres.stopped():
         (crew.work / "go").touch()
         eventually((crew.work / "ended").exists)
-    finally:
-        postgres.start()
     crew.run_with("succeeded")
     assert model.last.results == ["whole"]
     assert crew("runs", "wait", crew.json("run", "Again", "--detach", "--label", "pool")["id"]).code == 0

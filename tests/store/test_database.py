@@ -4,6 +4,7 @@ import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psycopg
 import pytest
 from alembic.config import Config
 from alembic.script import ScriptDirectory
@@ -11,8 +12,10 @@ from sqlalchemy import func, select
 from sqlalchemy.exc import IntegrityError
 
 from nightcrew.memory.store import versions
+from nightcrew.store.postgres import AsyncConnection
 from nightcrew.store.schema import FORMAT
 from nightcrew.store.sharing import in_shared_commit
+from tests.support.crew import eventually
 from tests.support.model import call
 
 
@@ -67,6 +70,21 @@ def test_in_a_shared_commit_a_write_that_fails_takes_no_other_with_it(crew):
 
     assert [type(result) for result in asyncio.run(together())] == [type(None), IntegrityError, type(None)]
     assert sorted(db.values(select(versions.c.version))) == [1, 3]
+
+
+def test_a_blocked_event_loop_leaves_no_connection_half_made(postgres):
+    """Such a connection would keep the server from stopping, and so from coming back."""
+    url = postgres.new_database()
+
+    async def connect_and_block():
+        connecting = asyncio.create_task(AsyncConnection.connect(url, application_name="late"))
+        await asyncio.sleep(0)
+        with psycopg.connect(url, autocommit=True) as other:
+            eventually(lambda: other.execute("SELECT 1 FROM pg_stat_activity WHERE application_name = 'late'").rowcount)
+        async with await connecting as connection:
+            return await (await connection.execute("SELECT 7")).fetchone()
+
+    assert asyncio.run(connect_and_block()) == (7,)
 
 
 def test_a_server_that_is_not_there_is_named_without_its_password(crew, model):

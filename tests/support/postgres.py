@@ -6,6 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
@@ -40,6 +41,14 @@ class Postgres:
 
     def stop(self):
         self._run("pg_ctl", "stop", "--wait", "--mode=fast")
+
+    @contextmanager
+    def stopped(self):
+        try:
+            self.stop()
+            yield
+        finally:
+            self.start()  # whatever went wrong, later tests need it
 
     def new_database(self):
         name = f"test_{next(self._names)}"

@@ -11,7 +11,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
 
-import psycopg
 from procrastinate import App, PsycopgConnector
 from procrastinate.jobs import Status
 from sqlalchemy import bindparam, column, exists, select, table, text
@@ -23,6 +22,7 @@ from nightcrew.runs import heartbeat, lifecycle, owners
 from nightcrew.runs.dispatch import WAKEABLE, drive_unattended, next_wake
 from nightcrew.runs.tables import runs
 from nightcrew.runs.worker import Worker
+from nightcrew.store.postgres import AsyncConnection
 from nightcrew.text import one_line
 
 RETRY_PAUSE = 1.0
@@ -63,7 +63,7 @@ class ClusterDispatcher:
         await asyncio.gather(*self._driving)
 
     def _app(self, worker: Worker, url: str) -> App:
-        app = App(connector=PsycopgConnector(conninfo=url, min_size=1, max_size=4))
+        app = App(connector=PsycopgConnector(conninfo=url, connection_class=AsyncConnection, min_size=1, max_size=4))
 
         @app.task(name="drive")
         async def drive(run_id: str) -> None:
@@ -116,7 +116,7 @@ async def _bury_the_dead(home: Home, app: App) -> None:
 
 
 async def _hear_the_bell(home: Home, url: str) -> None:
-    async with await psycopg.AsyncConnection.connect(url, autocommit=True) as connection:
+    async with await AsyncConnection.connect(url, autocommit=True) as connection:
         await connection.execute(f"LISTEN {CLUSTER_CHANNEL}")
         home.bell.ring_here()
         async for _ in connection.notifies():

@@ -1,7 +1,9 @@
 """PostgreSQL, for a cluster."""
 
+import asyncio
 import time
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import psycopg
 from sqlalchemy import create_engine
@@ -10,8 +12,21 @@ from nightcrew.store.engines import Dialect
 from nightcrew.text import one_line
 
 RESTART_PATIENCE = 30.0
+CONNECT_TIMEOUT = 10
 # One lock for all writers gives SQLite's guarantees, so no caller has to reason about two kinds of isolation.
 _BEGIN = "BEGIN; SELECT pg_advisory_xact_lock(hashtext('nightcrew'), hashtext(current_schema()))"
+
+
+class AsyncConnection(psycopg.AsyncConnection[Any]):
+    """Shakes hands in a thread, since the event loop stands still while `open_connection` waits for the server.
+
+    A server that is stopping waits a minute for a half-made connection, so the two would wait for each other.
+    """
+
+    @classmethod
+    async def connect(cls, conninfo: str = "", **options: Any) -> Self:
+        connect = partial(super().connect, conninfo, connect_timeout=CONNECT_TIMEOUT, **options)
+        return await asyncio.to_thread(lambda: asyncio.run(connect()))
 
 
 def postgres(url: str, patience: float) -> Dialect:
@@ -22,7 +37,7 @@ def postgres(url: str, patience: float) -> Dialect:
         nonlocal give_up_at
         while True:
             try:
-                connection = psycopg.connect(url, autocommit=True, connect_timeout=10)
+                connection = psycopg.connect(url, autocommit=True, connect_timeout=CONNECT_TIMEOUT)
                 connection.execute(f"SET idle_in_transaction_session_timeout = {round(patience * 1000)}")
             except psycopg.OperationalError:
                 give_up_at = time.monotonic() + RESTART_PATIENCE if give_up_at is None else give_up_at
