@@ -1,10 +1,12 @@
 """kill -9 of the real daemon at every step of a run, judged by what the model, the chat and the files saw."""
 
 import random
+import sys
 from pathlib import Path
 
 import pytest
 
+from tests.support import mcp_server
 from tests.support.crew import eventually
 from tests.support.model import call
 
@@ -42,6 +44,17 @@ def test_a_kill_at_each_step(crew, model, chats, point, side):
     assert crew.spawn(side, point, program=[DOOMED]).wait(60) == -9
     # Only a reply that had not reached the disk is asked for again.
     finish_and_judge(crew, model, chats, lost_replies=side == "before" and point in ("model", "answer"))
+
+
+@pytest.mark.parametrize("slow", ["check", "mcp"])
+def test_an_answer_is_on_disk_before_a_slow_end_begins(crew, model, slow):
+    if slow == "mcp":
+        crew.configure(mcp_servers={"calc": {"command": sys.executable, "args": ["-P", mcp_server.__file__]}})
+    check = ["--check", "true"] if slow == "check" else []
+    crew("cron", "add", "--name", "job", "--schedule", "in 1s", "--prompt", "Go", *check)
+    assert crew.spawn("before", "end", program=[DOOMED]).wait(60) == -9
+    [run] = crew.json("runs", "list")
+    assert (crew.json("runs", "resume", run["id"])["output"], len(model.requests)) == ("Done.", 1)
 
 
 @pytest.mark.parametrize("seed", [1, 2])

@@ -146,5 +146,6 @@ def backend_class(spec: RunSpec) -> type[Backend]:
 
 
 def backend_of(session: Session) -> Backend:
+    session.slow_to_end = True
     tenant = Tenant(session.home, session.spec, session.run.id, session)
     return session.keep(Backend, lambda: backend_class(session.spec)(tenant))

@@ -22,9 +22,11 @@ from nightcrew.runs import lifecycle, owners
 from nightcrew.runs import records as run_records
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.records import Run
+from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.runs.worker import Worker
+from nightcrew.store.sharing import in_shared_commit
 
 POLL = 0.2
 WRITE_EVERY = 0.5
@@ -44,7 +46,7 @@ class Driver:
         self.worker = Worker(home, background=False, observer=self.throttle)
         self._spec = RunSpec.model_validate(batch.spec)
         self._output = Output(home, batch, batch.output) if batch.output else None
-        self._flying: set[asyncio.Task[None]] = set()
+        self._flying: set[asyncio.Task[bool]] = set()
         self._landed = asyncio.Event()
         self._again: deque[Item] = deque()
         self._pause: dict[str, Any] | None = None
@@ -95,14 +97,12 @@ class Driver:
             self._landed.clear()
             for task in [task for task in self._flying if task.done()]:
                 self._flying.remove(task)
-                task.result()
+                if not task.result():
+                    rows = iter(())
             has_room = not self._stopping and len(self._flying) < self.throttle.limit
             if has_room and (row := self._again.popleft() if self._again else next(rows, None)):
-                if run := self._submit(row):
-                    self._flying.add(task := asyncio.create_task(self._see_through(row, run)))
-                    task.add_done_callback(lambda _: self._landed.set())
-                else:
-                    rows = iter(())
+                self._flying.add(task := asyncio.create_task(self._take_up(row)))
+                task.add_done_callback(lambda _: self._landed.set())
                 await asyncio.sleep(0)  # one start at a time, so that the daemon's other work gets its turn
             elif self._flying:
                 await self._landed.wait()
@@ -143,8 +143,20 @@ class Driver:
             except UsageError as error:  # as when its file has gone
                 return lifecycle.record(home, spec, key, Failed("agent", str(error)))
 
-    async def _see_through(self, row: Item, run: Run) -> None:
+    async def _take_up(self, row: Item) -> bool:
+        """False if the item was left alone, since the batch is cancelled."""
+
+        def submit_and_claim() -> tuple[Run | None, Session | None]:
+            run = self._submit(row)
+            return run, self.worker.claim(run.id) if run and not row["run_id"] else None
+
         alone = self.throttle.limit == 1
+        run, session = await in_shared_commit(self.home.db, submit_and_claim)
+        if run:
+            await self._see_through(row, await self.worker.drive_claimed(session) if session else run, alone=alone)
+        return run is not None
+
+    async def _see_through(self, row: Item, run: Run, *, alone: bool) -> None:
         while not (run.finished or self.worker.draining):
             due = run.cancel or (run.wake_at <= time.time() if run.wake_at else run.status != "waiting")
             if due and run.status != "running":

@@ -20,6 +20,7 @@ async def work(session: Session) -> str:
         if transcript.answer is not None:
             if not _send_back(session, transcript.answer):
                 return transcript.answer
+            await session.journal.commit_with_others()
             continue
         session.checkpoint()
         if transcript.open_calls:

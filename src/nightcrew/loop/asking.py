@@ -88,8 +88,8 @@ async def _request(session: Session, name: str, client: Client, request: Request
     calls = [{"key": f"{step}.{index}", **vars(call)} for index, call in enumerate(reply.calls)]
     native = {"native": reply.native} if reply.native else {}
     journal.add("model", text=reply.text, calls=calls, model=name, usage=reply.usage, **native)
-    if not calls or session.worker.draining:
-        await journal.commit_with_others()  # otherwise the calls' intents follow at once, and share its commit
+    if session.worker.draining or (not calls and session.slow_to_end):
+        await journal.commit_with_others()  # otherwise it shares the commit of the calls' intents, or of the run's end
 
 
 def _flaw(reply: Reply, request: Request, size: int) -> ModelError | None:

@@ -18,6 +18,7 @@ class McpServers(Feature):
         if uses_our_tools and (servers := wanted(session.home, spec.tools)):
             from nightcrew.mcp.tools import join
 
+            session.slow_to_end = True
             await join(session, servers, session.keep(McpServers, AsyncExitStack))
 
     async def release(self, session: Session, final: bool) -> None:

@@ -5,7 +5,7 @@ import time
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text, bindparam, select
+from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text, bindparam, literal_column, select
 
 from nightcrew.errors import ConflictError, NotFoundError, UsageError
 from nightcrew.home import Home
@@ -50,7 +50,7 @@ approvals = Table(
     Column("error", Text),  # why it was denied, or how the call failed
     partial_index("approvals_pending", "enqueued_at", where="state = 'pending'"),
 )
-_PENDING = approvals.c.state == "pending"
+_PENDING = approvals.c.state == literal_column("'pending'")  # with a parameter, SQLite would plan each query anew
 _PENDING_OF_RUN = select(approvals).where(approvals.c.run_id == bindparam("run_id"), _PENDING)
 
 

@@ -67,6 +67,8 @@ class Session:
         self.resumed = bool(self.journal.events)
         self.kept: dict[Hashable, Any] = {}
         self.remarks: list[str] = []  # what the model is told with the next result of a call
+        # Set by a feature whose `verify` or `release` will take time, so that the answer is committed before them.
+        self.slow_to_end = self.resumed or bool(run.spec.check)
 
         # Features may change these in `prepare`.
         self.spec = run.spec

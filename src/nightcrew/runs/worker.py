@@ -33,12 +33,16 @@ class Worker:
 
         Cancelling this leaves the run `interrupted`, unless the run itself was cancelled.
         """
-        run = await in_shared_commit(
-            self.home.db, lambda: lifecycle.claim(self.home, run_id, background=self.background)
-        )
-        if run is None:
-            return get(self.home, run_id)
-        session = Session(self, run)
+        session = await in_shared_commit(self.home.db, lambda: self.claim(run_id))
+        return await self.drive_claimed(session) if session else get(self.home, run_id)
+
+    def claim(self, run_id: str) -> Session | None:
+        """The first half of `drive`, for a caller that has a transaction to share."""
+        run = lifecycle.claim(self.home, run_id, background=self.background)
+        return Session(self, run) if run else None
+
+    async def drive_claimed(self, session: Session) -> Run:
+        run = session.run
         self.driving[run.id] = None
         try:
             outcome = Outcome("cancelled") if run.cancel else await self._attempt(session)
@@ -50,7 +54,7 @@ class Worker:
             log.warning("Run %s has moved to another worker.", run.id)
             run = get(self.home, run.id)
         finally:
-            del self.driving[run_id]
+            del self.driving[run.id]
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError
         return run
