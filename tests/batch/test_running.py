@@ -38,6 +38,14 @@ def test_a_failure_stops_no_other_item_and_is_redone_only_when_asked(crew, model
     assert batch.column("output") == ["Fine.", "Mended.", "Fine."]
 
 
+def test_an_item_that_moderation_refuses_fails_alone(model, batch):
+    flagged = error(403, 'The model requires moderation. Your input was flagged for "violence".')
+    model.says(lambda asked: flagged if asked.prompt.startswith("a") else "Fine.")
+    assert batch("abc", "--concurrency", 1, "--json").json["status"] == "failed"
+    assert batch.column("status") == ["failed", "succeeded", "succeeded"]
+    assert batch.column("error")[0].endswith('flagged for "violence".')
+
+
 def test_a_bad_key_pauses_at_once_and_a_plain_resume_does_the_rest(crew, model, batch):
     model.says(error(401, "Incorrect API key provided."))
     ran = batch(range(30), "--concurrency", 3, "--json")

@@ -39,6 +39,8 @@ _FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
 )
 # How llama.cpp, LM Studio and Ollama put it, which pydantic-ai does not recognise.
 _TOO_LONG = re.compile(r"(?i)context[ _](size|length|window)|prompt is too long")
+# OpenRouter's 403 for one prompt, which says nothing about the key.
+_MODERATED = re.compile(r"(?i)input was flagged")
 
 _WHOLE_STREAMS: Any = {"openai_chat_streaming_requires_finish_reason": True}  # else one that breaks off looks whole
 
@@ -121,7 +123,9 @@ class HostedClient:
         if isinstance(error, exceptions.ModelHTTPError):
             body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
             said = f"HTTP {error.status_code}: {body.get('message', body) if isinstance(body, dict) else body}"
-            if error.status_code in (401, 402, 403, 404):
+            if error.status_code == 403 and _MODERATED.search(said):
+                fault = "refused"
+            elif error.status_code in (401, 402, 403, 404):
                 fault = "setup"
                 nearest = error.suggested_model_id
                 hint = f"Did you mean {nearest}?" if nearest else "Check its name, key and address."
