@@ -48,6 +48,13 @@ def test_a_job_that_fails_all_night_is_one_line_and_hides_no_other(crew, past_ru
     assert found == [("noisy", 150, "Fault 0."), ("rare", 1, "The check failed.")]
 
 
+def test_a_scheduled_report_does_not_count_itself(crew, past_run, monkeypatch):
+    past_run("morning", 0, "running", job="morning")
+    assert crew.json("report")["counts"] == {"running": 1}
+    monkeypatch.setenv("NIGHTCREW_RUN", "morning")
+    assert crew.json("report")["counts"] == {}
+
+
 def test_an_unknown_cost_is_not_called_zero(crew):
     crew.configure_model(price=None)
     crew("run", "Hi")

@@ -1,5 +1,6 @@
 """`report`."""
 
+import os
 import time
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -23,7 +24,7 @@ def report(
     """What ran, what failed and why, what was not delivered, what waits for you, and what it cost."""
     home = open_home()
     start = parse_time(since, home.zone) if "-" in since[1:] else time.time() - parse_duration(since)
-    page = morning.report(home, start)
+    page = morning.report(home, start, own_run=os.environ.get("NIGHTCREW_RUN", ""))
     if json:
         return print_json(page)
     say(f"Since {_minute(page['since'])}: {_counts(page['counts']) or 'nothing ran'}. Cost: {_cost(page)}.")

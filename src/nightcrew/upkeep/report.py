@@ -19,10 +19,10 @@ LISTED = 100
 _TOP = runs.c.root == runs.c.id  # a subagent's work and faults are its parent's to tell
 
 
-def report(home: Home, since: float) -> dict[str, Any]:
+def report(home: Home, since: float, own_run: str = "") -> dict[str, Any]:
     """What ended after `since`, and all that is still open. A list of runs or deliveries holds the newest LISTED."""
     lifecycle.reap(home)
-    recent = or_(runs.c.finished_at >= since, runs.c.finished_at.is_(None))
+    recent = or_(runs.c.finished_at >= since, runs.c.finished_at.is_(None)) & (runs.c.id != own_run)
     by_job = _by_job(home, recent)
     counts: dict[str, int] = {}
     for job in by_job:
