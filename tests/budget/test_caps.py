@@ -104,6 +104,21 @@ def test_a_new_cap_reaches_a_run_in_progress_which_resumes_once_it_is_raised(cre
     assert crew.json("runs", "resume", run["id"])["status"] == "succeeded"
 
 
+def test_a_run_that_reached_its_max_cost_goes_on_under_a_higher_one(crew, model, monkeypatch):
+    crew.configure_model(**BY_THE_WORD)
+    model.says(costing(0.1, calls=STEP.calls), costing(0.1, "Done."))
+    run = crew.json("run", "Go", "--max-cost", 0.1)
+    assert f"runs resume {run['id']} --max-cost USD" in run["error"]
+    assert "--max-cost: " in crew("runs", "resume", run["id"], "--max-cost", "lots").err
+    with monkeypatch.context() as inside:
+        inside.setenv("NIGHTCREW_RUN", "another")
+        assert "a run cannot change a budget" in crew("runs", "resume", run["id"], "--max-cost", 9).err
+    assert crew.json("runs", "show", run["id"])["status"] == "failed"
+    assert crew.json("runs", "resume", run["id"], "--max-cost", 0.11)["reason"] == "budget"
+    run = crew.json("runs", "resume", run["id"], "--max-cost", 0.2)
+    assert (run["output"], run["usage"]["cost_usd"], len(model.requests)) == ("Done.", 0.2, 2)
+
+
 def test_the_warning_and_a_soft_breach_are_each_told_once(crew, model, chats):
     crew.configure_model(**BY_THE_WORD)
     crew.configure(budget={"daily_usd": 0.5, "hard_cap": False}, approvals={"notify": "notify:telegram"})

@@ -11,10 +11,15 @@ from nightcrew.budget.caps import budget_of
 from nightcrew.config.fields import parse
 from nightcrew.config.load import read_yaml
 from nightcrew.config.settings import Budget
-from nightcrew.errors import UsageError
+from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
 from nightcrew.policy import personas
 from nightcrew.policy.guard import refuse_inside_a_run
+from nightcrew.runs import lifecycle, records
+from nightcrew.runs.outcome import OPEN
+from nightcrew.runs.records import Run
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import runs
 from nightcrew.text import read_text, replace_file
 from nightcrew.units import NANO, to_nano
 
@@ -58,6 +63,19 @@ def change(home: Home, persona: str | None, changes: Mapping[str, Any]) -> dict[
         else:
             _edit_persona(home, persona, values)
     return show(home, persona)
+
+
+def change_max_cost(home: Home, root: Run, usd: str) -> None:
+    """Give a run that is about to go on, and its open subagents, another --max-cost."""
+    refuse_inside_a_run("change a budget")
+    if root.spec.host:
+        raise UsageError(f"This run's --max-cost is kept on {root.spec.host}, and cannot be changed from here.")
+    if root.status == "running":
+        raise ConflictError(f"Run {root.id} is running. Its --max-cost can be changed once it has stopped.")
+    cap = {"max_cost": parse(RunSpec, {"max_cost": usd}).max_cost}
+    with home.db.write():
+        for run in records.newest(home, runs.c.root == root.id, runs.c.status.in_(OPEN)):
+            lifecycle.change(home, run.id, spec=run.stored_spec | cap)
 
 
 def _edit_persona(home: Home, persona: str, values: dict[str, Any]) -> None:

@@ -31,7 +31,7 @@ class Cap:
     @property
     def mend(self) -> str:
         if self.key == MAX_COST:
-            return "Run it again with a higher --max-cost."
+            return f"Raise it with `nightcrew runs resume {self.root} --max-cost USD`."
         whose = f" --persona {self.persona}" if self.persona else ""
         return f"Raise it with `nightcrew budget set{whose} --{NAMES[self.key]} USD`."
 

@@ -8,7 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from nightcrew.app import open_home
+from nightcrew.budget import accounts
 from nightcrew.cli.common import Json, Limit, print_fields, print_json, print_table, say, short_time, text_or_stdin
+from nightcrew.cli.options import taking, text
 from nightcrew.cli.run import Detach, report, see_through
 from nightcrew.cli.watch import delivery_in_words, log_lines, status_in_words, tree_in_words, usage_in_words
 from nightcrew.delivery.foreground import work_detached
@@ -123,10 +125,15 @@ def cancel(run_id: RunId, json: Json = False) -> None:
 
 
 @app.command()
-def resume(run_id: RunId, detach: Detach = False, json: Json = False) -> None:
+@taking({"max_cost": text("USD", "A new --max-cost for the run. What it has spent still counts.")})
+def resume(run_id: RunId, detach: Detach = False, json: Json = False, **options: str) -> None:
     """Carry an interrupted, parked or failed run on from its journal."""
     home, run = _find(run_id)
-    see_through(home, lifecycle.resume(home, run.id, background=detach), detach=detach, json=json)
+    with home.db.write():
+        run = lifecycle.resume(home, run.id, background=detach)
+        if "max_cost" in options:
+            accounts.change_max_cost(home, run, options["max_cost"])
+    see_through(home, run, detach=detach, json=json)
 
 
 @app.command()
