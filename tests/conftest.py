@@ -41,6 +41,10 @@ def postgres():
         yield server
 
 
+def pytest_xdist_auto_num_workers():
+    return os.cpu_count() + 1  # tests spend a quarter of their time waiting
+
+
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Put every test's home on PostgreSQL.")
 
