@@ -1,3 +1,4 @@
+import json
 import signal
 import threading
 from unittest import mock
@@ -34,6 +35,14 @@ def test_a_a_a_killed_after_the_first_resumes_the_other_two(crew, model, batch, 
     gate.set()
     assert crew("batch", "resume").code == 0
     assert (batch.column("output"), len(model.requests)) == (["First.", "Later.", "Later."], 4)
+
+
+def test_ctrl_c_while_items_are_starting_leaves_none_running(crew, model, batch):
+    process = crew.spawn(*batch.arguments(range(1000), "--concurrency", 200, "--json"))
+    eventually(lambda: model.requests)
+    process.send_signal(signal.SIGINT)
+    told = json.loads(process.communicate()[0])
+    assert (process.returncode, told["status"], told["running"]) == (130, "interrupted", 0)
 
 
 def test_a_detached_batch_is_cancelled_and_then_resumed(crew, model, batch, gate):

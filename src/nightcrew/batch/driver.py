@@ -70,15 +70,19 @@ class Driver:
 
     def _prepare(self) -> bool:
         lifecycle.reap(self.home)
-        begun = select(items.c.run_id).where(items.c.batch_id == self.batch.id, *records.BEGUN)
-        left_by_this_process = (runs.c.owner == owners.me(self.home)) & ~runs.c.background & runs.c.root.in_(begun)
-        lifecycle.interrupt(self.home, left_by_this_process)
+        self._disown()
         self._write(Output.rewrite)
         try:
             operations.require_a_model(self.home, lifecycle.admit(self.home, self._spec))
         except UsageError as error:
             self._stop(str(error))
         return self._pause is None or self.batch.cancel
+
+    def _disown(self) -> None:
+        """Give up the runs that this process still holds, as after a database fault, or Ctrl-C just after a claim."""
+        begun = select(items.c.run_id).where(items.c.batch_id == self.batch.id, *records.BEGUN)
+        held = (runs.c.owner == owners.me(self.home)) & ~runs.c.background & runs.c.root.in_(begun)
+        lifecycle.interrupt(self.home, held)
 
     async def _work(self) -> None:
         writing = asyncio.create_task(self._keep_writing())
@@ -201,6 +205,7 @@ class Driver:
     def _release(self) -> None:
         if records.get(self.home, self.batch.id).owner != owners.me(self.home):
             return  # in a cluster, a driver that was silent for long has been replaced
+        self._disown()
         self._write(Output.catch_up)
         with self.home.db.write():  # so that no result comes between the file's end and the status
             self._write(Output.finish)
