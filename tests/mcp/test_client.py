@@ -7,10 +7,8 @@ import pytest
 
 from tests.support import mcp_server
 from tests.support.crew import eventually, is_running
+from tests.support.mcp_server import STDIO
 from tests.support.model import call
-
-# -P: the script's folder holds an http.py, which must not hide the standard one.
-STDIO = {"command": sys.executable, "args": ["-P", mcp_server.__file__]}
 
 
 @pytest.fixture

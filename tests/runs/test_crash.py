@@ -1,7 +1,6 @@
 """kill -9 of the real daemon at every step of a run, judged by what the model, the chat and the files saw."""
 
 import random
-import sys
 from pathlib import Path
 
 import pytest
@@ -49,7 +48,7 @@ def test_a_kill_at_each_step(crew, model, chats, point, side):
 @pytest.mark.parametrize("slow", ["check", "mcp"])
 def test_an_answer_is_on_disk_before_a_slow_end_begins(crew, model, slow):
     if slow == "mcp":
-        crew.configure(mcp_servers={"calc": {"command": sys.executable, "args": ["-P", mcp_server.__file__]}})
+        crew.configure(mcp_servers={"calc": mcp_server.STDIO})
     check = ["--check", "true"] if slow == "check" else []
     crew("cron", "add", "--name", "job", "--schedule", "in 1s", "--prompt", "Go", *check)
     assert crew.spawn("before", "end", program=[DOOMED]).wait(60) == -9

@@ -11,6 +11,8 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
 TOKEN = "mcp-token-0123456789"
+# -P: this folder holds an http.py, which must not hide the standard one.
+STDIO = {"command": sys.executable, "args": ["-P", __file__]}
 server = MCPServer("test", log_level="ERROR")
 
 

@@ -22,7 +22,6 @@ from nightcrew.runs import lifecycle, owners
 from nightcrew.runs import records as run_records
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.records import Run
-from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.runs.worker import Worker
@@ -150,14 +149,14 @@ class Driver:
     async def _take_up(self, row: Item) -> bool:
         """False if the item was left alone, since the batch is cancelled."""
 
-        def submit_and_claim() -> tuple[Run | None, Session | None]:
+        def submit_and_claim() -> tuple[Run | None, Run | None]:
             run = self._submit(row)
             return run, self.worker.claim(run.id) if run and not row["run_id"] else None
 
         alone = self.throttle.limit == 1
-        run, session = await in_shared_commit(self.home.db, submit_and_claim)
+        run, claimed = await in_shared_commit(self.home.db, submit_and_claim)
         if run:
-            await self._see_through(row, await self.worker.drive_claimed(session) if session else run, alone=alone)
+            await self._see_through(row, await self.worker.drive_claimed(claimed) if claimed else run, alone=alone)
         return run is not None
 
     async def _see_through(self, row: Item, run: Run, *, alone: bool) -> None:

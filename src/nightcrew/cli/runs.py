@@ -8,7 +8,6 @@ from typing import Annotated, Any
 import typer
 
 from nightcrew.app import open_home
-from nightcrew.budget import accounts
 from nightcrew.cli.common import Json, Limit, print_fields, print_json, print_table, say, short_time, text_or_stdin
 from nightcrew.cli.options import taking, text
 from nightcrew.cli.run import Detach, report, see_through
@@ -132,7 +131,9 @@ def resume(run_id: RunId, detach: Detach = False, json: Json = False, **options:
     with home.db.write():
         run = lifecycle.resume(home, run.id, background=detach)
         if "max_cost" in options:
-            accounts.change_max_cost(home, run, options["max_cost"])
+            from nightcrew.budget.accounts import change_max_cost
+
+            change_max_cost(home, run, options["max_cost"])
     see_through(home, run, detach=detach, json=json)
 
 

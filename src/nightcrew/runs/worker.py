@@ -33,16 +33,15 @@ class Worker:
 
         Cancelling this leaves the run `interrupted`, unless the run itself was cancelled.
         """
-        session = await in_shared_commit(self.home.db, lambda: self.claim(run_id))
-        return await self.drive_claimed(session) if session else get(self.home, run_id)
+        run = await in_shared_commit(self.home.db, lambda: self.claim(run_id))
+        return await self.drive_claimed(run) if run else get(self.home, run_id)
 
-    def claim(self, run_id: str) -> Session | None:
+    def claim(self, run_id: str) -> Run | None:
         """The first half of `drive`, for a caller that has a transaction to share."""
-        run = lifecycle.claim(self.home, run_id, background=self.background)
-        return Session(self, run) if run else None
+        return lifecycle.claim(self.home, run_id, background=self.background)
 
-    async def drive_claimed(self, session: Session) -> Run:
-        run = session.run
+    async def drive_claimed(self, run: Run) -> Run:
+        session = Session(self, run)
         self.driving[run.id] = None
         try:
             outcome = Outcome("cancelled") if run.cancel else await self._attempt(session)
