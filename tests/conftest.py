@@ -6,6 +6,7 @@ from hypothesis import settings
 
 from nightcrew.config.environment import PROVIDER_KEYS
 from tests.support.chats import Chats
+from tests.support.clock import Clock
 from tests.support.crew import Crew
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
@@ -33,6 +34,12 @@ def _no_real_home_or_keys(tmp_path, monkeypatch):
 def model():
     with ScriptedModel() as server:
         yield server
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    yield (made := Clock(monkeypatch))
+    made.stop()
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+from contextlib import closing
+from http.client import HTTPConnection
 
 import httpx2
 import openai
@@ -86,10 +88,12 @@ def test_a_token_may_be_tied_to_a_persona(crew, client):
     assert [charge["persona"] for charge in charges(crew)] == ["read-only"]
 
 
-def test_a_caller_that_hangs_up_is_charged_the_worst_case(crew, client, model):
+def test_a_caller_that_hangs_up_is_charged_the_worst_case(crew, api, token, model):
     model.says(Say("Late.", delay=600))
-    with pytest.raises(openai.APITimeoutError):
-        client.chat.completions.create(model="work", messages=HELLO, timeout=1)
+    with closing(HTTPConnection(api.base_url.host, api.base_url.port)) as caller:
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        caller.request("POST", "/v1/chat/completions", json.dumps({"model": "work", "messages": HELLO}), headers)
+        eventually(lambda: model.requests)
     assert eventually(lambda: charges(crew))[0]["estimated"]
 
 

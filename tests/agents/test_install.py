@@ -5,7 +5,7 @@ import pytest
 
 from nightcrew.agents import tokens
 from nightcrew.memory.store import Memory
-from tests.support.crew import eventually, is_running
+from tests.support.crew import eventually, is_running, written
 from tests.support.model import KEY, Say
 
 PHASES = ["toolchain", "provision_venv", "configure", "register", "enable", "smoke_test"]
@@ -207,7 +207,7 @@ def test_its_service_is_a_user_unit_where_there_is_systemd(crew, shop, tmp_path)
 def test_else_the_daemon_keeps_its_service_up(crew, shop):
     def service(number):
         file = crew.path / "agents/hermes/services"
-        return eventually(lambda: file.exists() and file.read_text().split()[number:])[0]
+        return eventually(lambda: written(file).split()[number:])[0]
 
     shop.install_hermes()
     assert "daemon start" in crew("agent", "restart").err

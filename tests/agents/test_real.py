@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import psutil
 import pytest
 
-from tests.support.crew import absent, eventually, is_running
+from tests.support.crew import absent, eventually, is_running, written
 from tests.support.model import KEY, call, error
 from tests.support.peers import Enclosure
 
@@ -69,7 +69,7 @@ class Trial:
 
     def pid_in(self, name):
         file = self.crew.work / name
-        return int(eventually(lambda: file.exists() and file.read_text().strip(), 180))
+        return int(eventually(lambda: written(file).strip(), 180))
 
     def install(self):
         crew, name = self.crew, self.kind.name

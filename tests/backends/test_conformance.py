@@ -144,12 +144,15 @@ def test_output_is_bounded_while_it_is_read(on, place):
         assert psutil.Process().memory_info().rss - before < 300_000_000
 
 
-def test_a_time_out_and_a_cancel_kill_the_far_side_and_nothing_else(on, long):
+def test_a_time_out_and_a_cancel_kill_the_far_side_and_nothing_else(on, long, clock):
     @on
     async def _(backend):
         await shell.start(backend, f"sleep {long + 1}", tag="other")
         tree = f"sh -c 'sleep {long} & setsid sleep {long} & env -i sleep {long} & sleep {long}'"
-        assert await sh(backend, f"echo begun; {tree}", timeout=1.5) == (None, b"begun\n", b"")
+        running = asyncio.create_task(sh(backend, f"echo begun; {tree}", timeout=50))
+        await until_sleeping(backend, long, lambda count: count >= 4)
+        clock.jump(50)
+        assert await running == (None, b"begun\n", b"")
         await until_sleeping(backend, long, lambda count: count == 0)
 
         running = asyncio.create_task(sh(backend, tree))

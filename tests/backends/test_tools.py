@@ -7,13 +7,14 @@ from hypothesis import strategies as st
 from nightcrew.backends.base import Output
 from nightcrew.backends.exchange import Stream
 from nightcrew.config.environment import MASK
-from tests.support.crew import eventually, is_running
+from tests.support.crew import eventually, is_running, written
 from tests.support.model import KEY, call
 
 
-def test_a_command_that_is_killed_may_have_taken_effect(crew, results):
-    (told,) = results(call("shell_exec", command="echo x >> f; sleep 60", timeout=2))
-    assert "killed at its time limit of 2s; it may have taken effect" in told
+def test_a_command_that_is_killed_may_have_taken_effect(crew, results, clock):
+    clock.jump_when(lambda: written(crew.work / "f"), 50)
+    (told,) = results(call("shell_exec", command="echo x >> f; sleep 600", timeout=50))
+    assert "killed at its time limit of 50s; it may have taken effect" in told
     assert (crew.work / "f").read_text() == "x\n"
 
 
@@ -25,7 +26,7 @@ def test_a_result_gives_both_streams_and_the_exit_code(crew, results):
 def test_a_cancel_ends_the_running_command(crew, model):
     model.says(call("shell_exec", command="sleep 600 & echo $! >pid; wait"))
     worker, pid = crew.spawn("run", "Work."), crew.work / "pid"
-    eventually(lambda: pid.exists() and pid.read_text())
+    eventually(lambda: written(pid))
     crew("runs", "cancel", crew.run_with("running")["id"])
     worker.wait()
     assert crew.run_with("cancelled")

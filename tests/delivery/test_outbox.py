@@ -1,7 +1,6 @@
 import asyncio
 import time
 
-import httpx2
 import pytest
 
 from nightcrew.delivery import courier, outbox
@@ -64,8 +63,8 @@ def test_messages_that_waited_out_an_outage_arrive_in_order(crew, chats):
     assert [message["text"] for message in chats.telegram] == ["It broke.", "It works again."]
 
 
-def test_a_part_that_stalls_is_unconfirmed_and_the_rest_goes_on(crew, chats, model, monkeypatch):
-    monkeypatch.setattr(http, "TIMEOUT", httpx2.Timeout(2))
+def test_a_part_that_stalls_is_unconfirmed_and_the_rest_goes_on(crew, chats, model, clock):
+    clock.jump_when(lambda: len(chats.telegram) == 2, http.TIMEOUT.read)
     chats.after = lambda request: Response(stalls=True) if request.json["text"].startswith("b") else None
     model.says(THREE_PARTS)
     [delivery] = crew.json("run", "Go", "--output", "notify:telegram")["deliveries"]

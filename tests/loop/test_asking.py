@@ -58,8 +58,9 @@ def test_a_scheduled_run_parks_while_the_port_is_closed(crew, model):
     assert crew.run_with("succeeded")["output"] == "Done."
 
 
-def test_headers_and_then_nothing_times_out_and_falls_back(crew, model, spare):
-    crew.configure_model(request_timeout="1s")
+def test_headers_and_then_nothing_times_out_and_falls_back(crew, model, spare, clock):
+    crew.configure_model(request_timeout="1m")
+    clock.jump_when(lambda: model.requests, 60)
     model.says(Response(stalls=True))
     assert crew.json("run", "Go")["output"] == "From the spare."
     assert len(model.requests) == 1

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support import mcp_server
-from tests.support.crew import eventually, is_running
+from tests.support.crew import eventually, is_running, written
 from tests.support.mcp_server import STDIO
 from tests.support.model import call
 
@@ -15,7 +15,7 @@ from tests.support.model import call
 def url(crew, tmp_path):
     port = tmp_path / "port"
     crew.spawn("http", port, program=STDIO["args"])
-    return f"http://127.0.0.1:{eventually(lambda: port.exists() and port.read_text())}/mcp"
+    return f"http://127.0.0.1:{eventually(lambda: written(port))}/mcp"
 
 
 def notes(crew, run):
@@ -68,17 +68,19 @@ def test_dead_servers_fail_only_their_own_calls(crew, model, url):
     assert [each["detail"].partition(":")[0] for each in findings] == ["missing", "blank", "unset"]
 
 
-def test_a_call_times_out_and_the_server_stays_usable(crew, model):
-    crew.configure(mcp_servers={"calc": STDIO | {"timeout": 3}})
-    model.says([call("calc_hang"), call("calc_add", a=1, b=2)], "Done.")
+def test_a_call_times_out_and_the_server_stays_usable(crew, model, clock):
+    crew.configure(mcp_servers={"calc": STDIO | {"timeout": 50}})
+    model.says([call("calc_hang", mark=str(mark := crew.work / "hanging")), call("calc_add", a=1, b=2)], "Done.")
+    clock.jump_when(mark.exists, 50)
     crew("run", "Go")
-    assert model.last.results == ["The MCP server 'calc' gave no answer in 3s. It may have acted.", "3"]
+    assert model.last.results == ["The MCP server 'calc' gave no answer in 50s. It may have acted.", "3"]
 
 
-def test_a_run_that_times_out_ends_a_server_that_never_answered(crew, tmp_path):
+def test_a_run_that_times_out_ends_a_server_that_never_answered(crew, tmp_path, clock):
     pid = tmp_path / "pid"
     crew.configure(mcp_servers={"mute": {"command": "sh", "args": ["-c", f"echo $$ > {pid}; exec sleep 600"]}})
-    assert crew.json("run", "Go", "--timeout", "3s")["reason"] == "timeout"
+    clock.jump_when(lambda: written(pid), 20)
+    assert crew.json("run", "Go", "--timeout", "20s")["reason"] == "timeout"
     assert not is_running(pid.read_text())
 
 

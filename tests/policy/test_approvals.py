@@ -1,16 +1,17 @@
 import os
 import pty
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+import time_machine
 
 from nightcrew.errors import ConflictError
 from nightcrew.policy import approvals, audit, grants
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
-from tests.support.crew import eventually
 from tests.support.model import call
 
 
@@ -56,10 +57,11 @@ def test_the_model_reads_a_denial_and_an_answer(crew, model, gated):
 
 
 def test_an_unanswered_call_expires(crew, gated):
-    crew.configure(approvals={"expire_after": "1s"})
+    crew.configure(approvals={"expire_after": "1h"})
     run = crew.json("run", "Count")
-    eventually(lambda: not approvals.pending(crew.home))
-    assert crew.json("runs", "resume", run["id"])["reason"] == "approval_expired"
+    with time_machine.travel(time.time() + 3601):
+        assert not approvals.pending(crew.home)
+        assert crew.json("runs", "resume", run["id"])["reason"] == "approval_expired"
     assert "expired" in crew("approvals", "approve", approvals.newest(crew.home)[0].id).err
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import nightcrew
 from nightcrew.runs import owners, records
-from tests.support.crew import Crew, eventually
+from tests.support.crew import Crew, eventually, written
 from tests.support.model import ScriptedModel
 from tests.support.sshd import Sshd
 
@@ -53,7 +53,7 @@ class Box:
 
     def written(self, name):
         """The text of a file in the root, once a command has put it there."""
-        return eventually(lambda: (self.root / name).exists() and (self.root / name).read_text().strip())
+        return eventually(lambda: written(self.root / name).strip())
 
     def kill_controller(self, job_id):
         owner = eventually(lambda: records.get(self.crew.home, job_id).owner)

@@ -10,7 +10,7 @@ from nightcrew.runs import lifecycle, records
 from nightcrew.runs.feature import Feature
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.worker import Worker
-from tests.support.crew import is_running
+from tests.support.crew import is_running, written
 
 FORGETFUL = """
 import json, os, sys
@@ -50,7 +50,7 @@ def test_a_turn_that_was_cut_off_is_not_repeated_unasked(crew, worker):
 
     async def cut_off():
         task = asyncio.create_task(worker.drive(run_id))
-        while not (task.done() or (prompts.exists() and prompts.read_text())):
+        while not (task.done() or written(prompts)):
             await asyncio.sleep(0.03)
         task.cancel()
         await asyncio.wait([task])

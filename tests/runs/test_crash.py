@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import mcp_server
-from tests.support.crew import eventually
+from tests.support.crew import eventually, written
 from tests.support.model import call
 
 DOOMED = str(Path(__file__).with_name("doomed.py"))
@@ -26,7 +26,7 @@ def finish_and_judge(crew, model, chats, lost_replies):
     eventually(lambda: all(d["status"] != "pending" for d in crew.run_with("succeeded")["deliveries"]))
     [run] = crew.json("runs", "list")
     assert run["output"] == "The summary."
-    effects = (crew.work / "effects").read_text().split() if (crew.work / "effects").exists() else []
+    effects = written(crew.work / "effects").split()
     for word, result in zip(("one", "two"), model.last.results, strict=False):
         assert effects.count(word) == 1 or (effects.count(word) == 0 and "outcome is unknown" in result)
     assert crew.json("memory", "show")["text"] == "A note.\n"

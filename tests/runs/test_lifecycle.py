@@ -7,7 +7,7 @@ from nightcrew.runs.journal import Journal
 from nightcrew.runs.outcome import LostError
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
-from tests.support.crew import eventually, is_running
+from tests.support.crew import eventually, is_running, written
 from tests.support.model import Say, call
 
 pytestmark = pytest.mark.both_databases
@@ -15,7 +15,7 @@ SLEEP = call("shell_exec", command="echo x >> effects; echo $$ > pid; sleep 600"
 
 
 def sleeping_command(crew):
-    return eventually(lambda: (crew.work / "pid").exists() and (crew.work / "pid").read_text())
+    return eventually(lambda: written(crew.work / "pid"))
 
 
 def test_the_same_key_is_the_same_run_with_one_owner_and_a_former_one_cannot_write(crew):
@@ -88,8 +88,8 @@ def test_a_message_for_a_busy_run_follows_the_turn_in_progress(crew, model):
     assert [message["role"] for message in model.last["messages"]][-3:] == ["tool", "assistant", "user"]
 
 
-def test_the_time_limit_fails_the_run_with_its_last_words(crew, model):
-    crew("run", "Warm up")
+def test_the_time_limit_fails_the_run_with_its_last_words(crew, model, clock):
+    clock.jump_when((crew.work / "pid").exists, 60)
     model.says(Say("Working on it.", SLEEP.calls))
-    run = crew.json("run", "Go", "--timeout", "3s")
+    run = crew.json("run", "Go", "--timeout", "1m")
     assert (run["status"], run["reason"], run["output"]) == ("failed", "timeout", "Working on it.")

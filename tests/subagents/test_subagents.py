@@ -9,7 +9,7 @@ import pytest
 
 from nightcrew.runs import lifecycle, records
 from nightcrew.runs.outcome import Outcome
-from tests.support.crew import eventually, is_running
+from tests.support.crew import eventually, is_running, written
 from tests.support.model import Say, call, error
 
 LINGER = call("shell_exec", command="echo $$ >> pids; exec sleep 600")
@@ -39,7 +39,7 @@ def statuses(crew):
 
 
 def pids(crew):
-    return (crew.work / "pids").read_text().split() if (crew.work / "pids").exists() else []
+    return written(crew.work / "pids").split()
 
 
 def test_a_child_has_its_own_context_and_the_parent_gets_its_result(crew, model):
@@ -75,8 +75,9 @@ def test_runs_show_draws_the_tree_with_its_costs(crew, model):
     assert "with 3 subagents" in shown
 
 
-def test_a_child_that_runs_out_of_time_leaves_its_last_text(crew, model):
-    script(model, Parent=[spawn(timeout=3), "Ok"], Child=[Say("The work is finished.", LINGER.calls)])
+def test_a_child_that_runs_out_of_time_leaves_its_last_text(crew, model, clock):
+    script(model, Parent=[spawn(timeout=60), "Ok"], Child=[Say("The work is finished.", LINGER.calls)])
+    clock.jump_when(lambda: pids(crew), 60)
     run = crew.json("run", "Parent")
     result = json.loads(model.last.results[0])
     assert (result["exit_status"], result["reason"], result["output"]) == ("failed", "timeout", "The work is finished.")
@@ -146,9 +147,10 @@ def test_a_cancel_ends_all_that_is_below(crew, model, which):
     eventually(lambda: not any(map(is_running, pids(crew))))
 
 
-def test_a_parent_that_runs_out_of_time_takes_its_children_with_it(crew, model):
-    script(model, Parent=[Say(calls=spawn().calls, delay=1)], Child=[LINGER])
-    assert crew.json("run", "Parent", "--timeout", 5)["reason"] == "timeout"
+def test_a_parent_that_runs_out_of_time_takes_its_children_with_it(crew, model, clock):
+    script(model, Parent=[lambda asked: clock.jump(40) or spawn()], Child=[LINGER])  # so the child has time left
+    clock.jump_when(lambda: pids(crew), 50)
+    assert crew.json("run", "Parent", "--timeout", 90)["reason"] == "timeout"
     assert statuses(crew) == ["cancelled", "failed"]
     eventually(lambda: not any(map(is_running, pids(crew))))
 

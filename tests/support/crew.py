@@ -32,6 +32,11 @@ def eventually(condition, patience=60):
     return value
 
 
+def written(path):
+    """The file's text, or nothing while it is missing."""
+    return path.read_text() if path.exists() else ""
+
+
 def is_running(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE

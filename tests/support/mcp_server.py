@@ -33,7 +33,8 @@ def read() -> str:
 
 
 @server.tool()
-async def hang() -> str:
+async def hang(mark: str) -> str:
+    Path(mark).touch()
     await asyncio.sleep(600)
 
 
