@@ -21,6 +21,7 @@ def spare(crew):
     [
         (error(404, "The model does not exist."), "404", 1),
         (error(401, "Incorrect API key."), "401", 1),
+        (error(408, "The request timed out."), "408", 3),
         (error(500), "500", 3),
         (Response(body="<html>A proxy's page</html>"), "work", 3),
         (Say(""), "empty", 3),

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 
 import pytest
 
@@ -140,3 +141,18 @@ def test_a_reply_streams_and_one_that_breaks_off_is_no_answer(crew, model):
     model.says(Response(body=f"data: {json.dumps(chunk)}\n\n", headers={"Content-Type": "text/event-stream"}))
     with pytest.raises(ModelError):
         asyncio.run(ask())
+
+
+def test_a_host_that_drops_packets_is_unreachable_and_so_worth_waiting_for():
+    async def fault_of(provider, url):
+        client = HostedClient(parse(Model, {"provider": provider, "name": "any", "base_url": url}), KEY, {})
+        with pytest.raises(ModelError, match="The connection to") as raised:
+            await client.ask(Request("", [UserMessage("Hi")], [], 100))
+        return raised.value.fault
+
+    async def faults(url):
+        return await asyncio.gather(*(fault_of(each, url) for each in ("anthropic", "google", "openai-compatible")))
+
+    # Once a listener's queue is full, the kernel ignores whoever else knocks.
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as deaf, socket.create_connection(deaf.getsockname()):
+        assert asyncio.run(faults(f"http://127.0.0.1:{deaf.getsockname()[1]}")) == ["unreachable"] * 3

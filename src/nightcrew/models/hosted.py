@@ -30,7 +30,6 @@ _FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
     (exceptions.ModelQuotaExceededError, "setup"),
     (exceptions.ModelAuthenticationError, "setup"),
     (exceptions.ModelNotFoundError, "setup"),
-    (exceptions.ModelTimeoutError, "timeout"),
     (exceptions.ModelConnectionError, "unreachable"),
     (exceptions.ModelUnavailableError, "unreachable"),
     (exceptions.ModelRequestRejectedError, "refused"),
@@ -125,6 +124,8 @@ class HostedClient:
             said = f"HTTP {error.status_code}: {body.get('message', body) if isinstance(body, dict) else body}"
             if error.status_code == 403 and _MODERATED.search(said):
                 fault = "refused"
+            elif error.status_code == 408:
+                fault = "flaky"
             elif error.status_code in (401, 402, 403, 404):
                 fault = "setup"
                 nearest = error.suggested_model_id
@@ -132,7 +133,9 @@ class HostedClient:
                 said = f"{said.rstrip('.')}. {hint}"
         elif isinstance(error, exceptions.ModelConnectionError):
             said = f"The connection to {self._engine.base_url} failed: {error}"
-            if (fault, error.phase) == ("unreachable", "read"):  # it may be paid for, so it is not tried for an hour
+            if isinstance(error, exceptions.ModelTimeoutError) and error.phase not in ("pool", "connect"):
+                fault = "timeout"
+            elif error.phase == "read":  # it may be paid for, so it is not tried for an hour
                 fault = "flaky"
         if fault in ("refused", "flaky") and _TOO_LONG.search(said):
             fault = "too_long"
