@@ -17,6 +17,7 @@ from nightcrew.errors import ConflictError
 from nightcrew.home import Home
 from nightcrew.policy import approvals, grants, notices
 from nightcrew.policy.approvals import Approval
+from nightcrew.policy.guard import enclosing_run
 from nightcrew.runs import dispatch, records
 from nightcrew.runs.records import Run
 from nightcrew.runs.worker import Worker
@@ -32,7 +33,7 @@ def this_user() -> str:
 
 
 def at_a_terminal() -> bool:
-    return sys.stdin.isatty() and sys.stderr.isatty() and not os.environ.get("NIGHTCREW_RUN")
+    return sys.stdin.isatty() and sys.stderr.isatty() and not enclosing_run()
 
 
 async def drive_and_ask(worker: Worker, run_id: str, *, ask: bool = True) -> Run:

@@ -1,6 +1,5 @@
 """`report`."""
 
-import os
 import time
 from collections.abc import Iterable
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ import typer
 from nightcrew.app import open_home
 from nightcrew.cli.common import Json, print_json, say, short_time
 from nightcrew.policy.approvals import QUESTION
+from nightcrew.policy.guard import enclosing_run
 from nightcrew.text import one_line
 from nightcrew.units import format_cost, parse_duration, parse_time, to_nano
 from nightcrew.upkeep import report as morning
@@ -24,7 +24,7 @@ def report(
     """What ran, what failed and why, what was not delivered, what waits for you, and what it cost."""
     home = open_home()
     start = parse_time(since, home.zone) if "-" in since[1:] else time.time() - parse_duration(since)
-    page = morning.report(home, start, own_run=os.environ.get("NIGHTCREW_RUN", ""))
+    page = morning.report(home, start, own_run=enclosing_run())
     if json:
         return print_json(page)
     say(f"Since {_minute(page['since'])}: {_counts(page['counts']) or 'nothing ran'}. Cost: {_cost(page)}.")
