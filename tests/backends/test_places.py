@@ -86,13 +86,18 @@ def test_docker_names_what_is_missing(use, crew, model):
     assert not docker.held()
 
 
-def test_a_container_that_nobody_comes_back_to_stops_and_is_started_again(use, servers, crew, model, monkeypatch):
-    docker = use("docker")
-    with monkeypatch.context() as patch:
-        patch.setattr("nightcrew.backends.far.Far.lifetime", 4)
-        stopped = lambda _: eventually(lambda: not servers.dockerd("ps", "-q")) and call("shell_exec", command="true")  # noqa: E731
-        model.says(call("shell_exec", command="echo x >/f"), stopped, call("shell_exec", command="cat /f"), "Done.")
-        crew("run", "Work.")
+def test_a_container_that_nobody_comes_back_to_stops_and_is_started_again(use, servers, crew, model):
+    def its_life_runs_out(asked):
+        [name] = servers.dockerd.containers()
+        *keeper, life = json.loads(servers.dockerd("inspect", "--format={{json .Args}}", name))
+        kept.append((int(life), servers.dockerd("exec", name, "sh", *keeper, "1")))  # the same wait, for one second
+        servers.dockerd("stop", name)
+        return call("shell_exec", command="true")
+
+    docker, kept = use("docker"), []
+    model.says(call("shell_exec", command="echo x >/f"), its_life_runs_out, call("shell_exec", command="cat /f"), "Ok")
+    crew("run", "Work.", "--timeout", "10m")
+    assert kept == [(720, "")]
     assert "was started again" in model.last.results[1] and model.last.results[2] == "x"
     assert not docker.held()
 
