@@ -91,6 +91,23 @@ def test_the_services_wait_is_honoured_and_parts_stay_in_order(crew, chats, mode
     assert times[2] - times[1] >= 2
 
 
+@pytest.mark.parametrize(
+    ("answer", "status"),
+    [
+        (Response(body="<!doctype html>Log in to use the Wi-Fi."), "pending"),
+        (Response(429, headers={"Retry-After": 1_800_000_000_000}), "pending"),
+        (Response(504), "unconfirmed"),
+    ],
+)
+def test_what_the_network_answers_is_not_taken_for_the_chats_word(crew, chats, answer, status):
+    chats.fault = lambda request: answer
+    routes = [Route("notify", name) for name in chats.channels]
+    outbox.post(crew.home, routes, Message("id", "job", "News.", 0), kind="alert", run_id=None)
+    asyncio.run(courier.Courier(crew.home).flush(patience=0))
+    assert [delivery["status"] for delivery in outbox.deliveries(crew.home)] == [status] * 3
+    assert not outbox.deliveries(crew.home, outbox.outbox.c.next_at > time.time() + 3600)
+
+
 @pytest.mark.both_databases
 def test_a_deleted_topic_is_not_retried_and_is_reported_on_another_route(crew, chats):
     gone = telegram_error(400, "Bad Request: message thread not found")

@@ -18,6 +18,7 @@ from nightcrew.runs import owners
 from nightcrew.runs.spec import this_machine
 
 LONGEST_PAUSE = 300.0
+LONGEST_ASKED_WAIT = 3600.0  # some services put a timestamp where the seconds belong
 MOST_ATTEMPTS = 900  # three days, at the longest pause
 FOREGROUND_PATIENCE = 10.0
 log = logging.getLogger(__name__)
@@ -131,7 +132,9 @@ class Courier:
     def _postpone(self, row: RowMapping, error: RetryError) -> None:
         if row["attempts"] >= MOST_ATTEMPTS:
             return self._fail(row, f"Gave up after {MOST_ATTEMPTS} attempts. {error}")
-        again = time.time() + (error.wait or min(2.0 ** min(row["attempts"], 16), LONGEST_PAUSE))
+        again = time.time() + (
+            min(error.wait or 0, LONGEST_ASKED_WAIT) or min(2.0 ** min(row["attempts"], 16), LONGEST_PAUSE)
+        )
         with self._home.db.write():
             self._settle(row, status="pending", error=str(error), next_at=again)
             # All that goes there waits too: if the service asks for that, or if a person reads it in order.

@@ -25,12 +25,15 @@ async def post(url: str, body: object, headers: dict[str, str] | None = None, **
         async with httpx2.AsyncClient(timeout=TIMEOUT, verify=_certificates()) as client:
             return await client.post(url, json=body, headers=headers, **options)
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-        raise RetryError(f"Cannot connect to {httpx2.URL(url).host}: {error or 'it timed out'}.") from None
+        raise RetryError(f"Cannot connect to {httpx2.URL(url).host}: {str(error) or type(error).__name__}.") from None
     except httpx2.TransportError as error:
         raise UnconfirmedError(f"It was sent, but no answer came ({type(error).__name__}).") from None
 
 
 def json_of(response: httpx2.Response) -> dict[str, Any]:
+    """A chat service's answer. None of them takes a message with a web page, so that came from the network."""
+    if response.is_success and response.text.lstrip().startswith("<"):
+        raise RetryError("A web page answered in place of the service. Does the network want a login?")
     try:
         body = response.json()
     except ValueError:
@@ -40,6 +43,8 @@ def json_of(response: httpx2.Response) -> dict[str, Any]:
 
 def refusal(response: httpx2.Response, said: object = None, wait: float | None = None) -> NightcrewError:
     message = f"HTTP {response.status_code}: {one_line(str(said or response.text), 300)}"
+    if response.status_code in (504, 524):  # a gateway passed it on, and gave up waiting for the answer
+        return UnconfirmedError(message)
     if response.status_code in (408, 429) or response.is_server_error:
         header = response.headers.get("retry-after", "")
         return RetryError(message, wait or (float(header) if header.replace(".", "", 1).isdigit() else None))
