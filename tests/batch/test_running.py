@@ -10,6 +10,7 @@ from nightcrew.batch.throttle import Throttle
 from nightcrew.runs.journal import Event
 from nightcrew.runs.tables import runs
 from nightcrew.upkeep.retention import prune
+from tests.support.crew import eventually, written
 from tests.support.model import Say, call, error
 
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}, "status": {"type": "string"}}, "required": ["n"]}
@@ -100,6 +101,16 @@ def test_no_file_is_written_over_in_silence(crew, model, batch):
     assert crew("batch", "resume", "--output", "new.csv").code == 0
     assert out.read_text() == edited
     assert ",succeeded,A," in (crew.work / "new.csv").read_text()
+
+
+def test_an_output_file_that_is_removed_meanwhile_ends_up_whole(crew, model, batch):
+    def remove_the_first_line(_):
+        eventually(lambda: written(crew.work / "out.jsonl"))
+        (crew.work / "out.jsonl").unlink()
+        return "B"
+
+    model.says("A", remove_the_first_line)
+    assert (batch("ab", "--concurrency", 1).code, batch.column("output")) == (0, ["A", "B"])
 
 
 def test_the_output_can_be_written_again_after_the_runs_are_pruned(crew, model, batch):

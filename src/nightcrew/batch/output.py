@@ -6,6 +6,7 @@ import io
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ class Output:
         self._home, self._batch, self._path = home, batch, Path(path)
         self._csv = self._path.suffix.lower() == ".csv"
         self._properties = list((batch.schema or {}).get("properties", {}))
-        self._next = 0
+        self._next = self._size = 0
 
     def digest(self) -> str | None:
         if not self._path.exists():
@@ -82,6 +83,9 @@ class Output:
         self._write("wb", self._from_start())
 
     def catch_up(self) -> None:
+        with suppress(OSError):  # the write below names the cause
+            if not self._path.exists() or self._path.stat().st_size != self._size:  # removed, or saved over
+                self.rewrite()
         self._write("ab", self._standing())
 
     def finish(self) -> None:
@@ -93,6 +97,7 @@ class Output:
         try:
             with self._path.open(mode) as file:
                 file.writelines(chunks)
+                self._size = file.tell()
                 if sync:
                     file.flush()
                     os.fsync(file.fileno())
