@@ -178,6 +178,16 @@ def test_a_call_left_in_flight_is_charged_and_a_refused_one_is_not(crew, model, 
     assert all(entry["estimated"] for entry in entries(crew))
 
 
+@pytest.mark.parametrize(
+    "lost", [Response(drops=True), Response(body={"choices": [{"message": {"role": "unheard of"}}]})]
+)
+def test_a_reply_that_was_lost_on_the_way_counts_against_the_cap(crew, model, lost):
+    crew.configure_model(**BY_THE_WORD)
+    model.says(lost)
+    run = crew.json("run", "Go", "--max-cost", 0.1)
+    assert (run["reason"], spent(crew), len(model.requests)) == ("budget", 0.1, 1)
+
+
 @pytest.mark.both_databases
 def test_the_reservation_of_a_killed_process_is_charged_as_an_estimate(crew, model):
     crew.configure_model(**BY_THE_WORD)

@@ -1,7 +1,14 @@
+import asyncio
 import time
 
 import pytest
 
+from nightcrew.loop import asking
+from nightcrew.models.hosted import HostedClient
+from nightcrew.models.request import ModelError
+from nightcrew.runs import lifecycle
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.worker import Worker
 from tests.support.crew import eventually
 from tests.support.http import Response
 from tests.support.model import Say, ScriptedModel, call, error
@@ -24,6 +31,8 @@ def spare(crew):
         (error(408, "The request timed out."), "408", 3),
         (error(500), "500", 3),
         (Response(body="<html>A proxy's page</html>"), "work", 3),
+        (Response(body={"error": {"message": "No worker is free."}}), "No worker is free.", 3),
+        (Say("Half of an ans", finish="abort"), "stopped the reply", 3),
         (Say(""), "empty", 3),
         (Say("Half of an ans", finish="length"), "cut off", 1),
         (Say(calls=call("shell_exec", command="touch made").calls, finish="length"), "cut off", 1),
@@ -65,6 +74,17 @@ def test_headers_and_then_nothing_times_out_and_falls_back(crew, model, spare, c
     model.says(Response(stalls=True))
     assert crew.json("run", "Go")["output"] == "From the spare."
     assert len(model.requests) == 1
+
+
+def test_a_background_run_outlives_two_time_outs_and_fails_at_the_third(crew, monkeypatch):
+    async def time_out(*_):
+        raise ModelError("timeout", "No whole reply.")
+
+    monkeypatch.setattr(HostedClient, "ask", time_out)
+    monkeypatch.setattr(asking, "LONGEST_PARK", 0)
+    run = lifecycle.submit(crew.home, RunSpec(prompt="Go", workdir=str(crew.work)), "key", background=True)
+    statuses = [asyncio.run(Worker(crew.home, background=True).drive(run.id)).status for _ in range(3)]
+    assert statuses == ["waiting", "waiting", "failed"]
 
 
 def test_a_short_retry_after_is_waited_out(crew, model):

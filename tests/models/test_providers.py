@@ -1,6 +1,7 @@
 """Each provider's real SDK against a stand-in for its API."""
 
 import asyncio
+import itertools
 import json
 import socket
 
@@ -13,7 +14,7 @@ from nightcrew.models.hosted import HostedClient
 from nightcrew.models.request import ModelError, Request, UserMessage
 from nightcrew.runs.journal import Usage
 from tests.support.http import Response, Server
-from tests.support.model import KEY, call
+from tests.support.model import KEY, call, error
 
 
 class Api(Server):
@@ -122,9 +123,10 @@ def test_a_key_in_the_environment_picks_a_model_whose_price_is_known(crew, monke
     assert HostedClient(settings, "key", {}).cost(Usage(1000, 1000)) > 0
 
 
-def test_a_reply_streams_and_one_that_breaks_off_is_no_answer(crew, model):
+@pytest.mark.parametrize("provider", ["openai-compatible", "openai", "openrouter", "ollama"])
+def test_a_reply_streams_and_one_that_breaks_off_is_no_answer(crew, model, provider):
     async def ask():
-        client = HostedClient(parse(Model, crew.model), KEY, {})
+        client = HostedClient(parse(Model, crew.model | {"provider": provider, "name": "any/model"}), KEY, {})
         return await client.ask(Request("", [UserMessage("Hi")], [], 100), pieces.append)
 
     pieces = []
@@ -135,11 +137,12 @@ def test_a_reply_streams_and_one_that_breaks_off_is_no_answer(crew, model):
         "id": "1",
         "created": 1,
         "model": "m",
+        "provider": "Scripted",
         "object": "chat.completion.chunk",
         "choices": [{"index": 0, "delta": {"content": "Half"}}],
     }
     model.says(Response(body=f"data: {json.dumps(chunk)}\n\n", headers={"Content-Type": "text/event-stream"}))
-    with pytest.raises(ModelError):
+    with pytest.raises(ModelError, match="ended without"):
         asyncio.run(ask())
 
 
@@ -156,3 +159,30 @@ def test_a_host_that_drops_packets_is_unreachable_and_so_worth_waiting_for():
     # Once a listener's queue is full, the kernel ignores whoever else knocks.
     with socket.create_server(("127.0.0.1", 0), backlog=0) as deaf, socket.create_connection(deaf.getsockname()):
         assert asyncio.run(faults(f"http://127.0.0.1:{deaf.getsockname()[1]}")) == ["unreachable"] * 3
+
+
+def test_a_gateway_that_cannot_reach_the_provider_is_worth_waiting_for(crew, model):
+    async def ask():
+        await HostedClient(parse(Model, crew.model), KEY, {}).ask(Request("", [UserMessage("Hi")], [], 100))
+
+    model.says(error(502))
+    with pytest.raises(ModelError) as raised:
+        asyncio.run(ask())
+    assert (raised.value.fault, raised.value.billed) == ("unreachable", False)
+
+
+def test_calls_that_share_an_id_each_get_their_result(crew, model):
+    model._ids = itertools.repeat(0)
+    model.says([call("shell_exec", command=f"echo {word}") for word in "abc"], "Ok")
+    assert (crew.json("run", "Go")["output"], model.last.results) == ("Ok", ["a", "b", "c"])
+
+
+def test_a_stream_of_googles_that_ends_early_is_no_answer(model):
+    async def ask():
+        client = HostedClient(parse(Model, {"provider": "google", "name": "any", "base_url": model.url}), KEY, {})
+        await client.ask(Request("", [UserMessage("Hi")], [], 100), print)
+
+    chunk = {"candidates": [{"content": {"role": "model", "parts": [{"text": "Half"}]}}]}
+    model.handle = lambda _: Response(body=f"data: {json.dumps(chunk)}\n\n")
+    with pytest.raises(ModelError, match="broke off"):
+        asyncio.run(ask())

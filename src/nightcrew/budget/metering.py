@@ -59,8 +59,8 @@ async def _reserve(session: Session, model: str, client: Client, request: Reques
 
 
 def _unanswered(session: Session, ticket: Ticket, error: BaseException) -> None:
-    """A provider that refuses a call does not bill it. One that we stopped waiting for may."""
-    if not isinstance(error, ModelError) or error.fault == "timeout":
+    """A provider that refuses a call does not bill it. One whose reply we lost, or stopped waiting for, may."""
+    if not isinstance(error, ModelError) or error.billed:
         _stage(session, ticket, Usage())
         if worst := ticket.quote.worst:
             text = f"A model call was left in flight. It is charged at its worst case, {format_cost(worst)}."

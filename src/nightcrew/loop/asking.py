@@ -12,12 +12,14 @@ from nightcrew.errors import UsageError
 from nightcrew.loop.transcript import Transcript
 from nightcrew.loop.window import BYTES_PER_TOKEN, NoRoomError, fit
 from nightcrew.models import catalog
-from nightcrew.models.request import Client, ModelError, Reply, Request, ToolSchema
+from nightcrew.models.request import Client, Fault, ModelError, Reply, Request, ToolSchema
+from nightcrew.runs.journal import Event
 from nightcrew.runs.outcome import Failed, Outcome, Parked
 from nightcrew.runs.session import Session
 from nightcrew.units import format_duration, format_time
 
 ATTEMPTS = {"unreachable": 3, "flaky": 3, "rate_limit": 6, "too_long": 8}  # any other fault gets one
+TIMEOUTS = 3  # each is paid for, so they are not borne for an hour; but a laptop's sleep costs one
 LONGEST_PAUSE = 60.0  # a longer wait is spent on a fallback, or parked
 LONGEST_PARK = 300.0
 LONGEST_OUTAGE = 3600.0
@@ -103,7 +105,8 @@ def _flaw(reply: Reply, request: Request, size: int) -> ModelError | None:
             "refused", f"The reply was cut off at the output limit of {limit:,} tokens. Raise max_output_tokens."
         )
     if reply.finish in ("content_filter", "error"):
-        return ModelError("refused", f"The provider stopped the reply ({reply.finish}).")
+        fault: Fault = "flaky" if reply.finish == "error" else "refused"
+        return ModelError(fault, f"The provider stopped the reply ({reply.finish}).")
     if not reply.calls and not reply.text.strip():
         return ModelError("flaky", "The reply was empty.")
     return None
@@ -124,8 +127,13 @@ def _no_room(client: Client, tokens: int, complaint: ModelError | None) -> Model
 def _give_up(session: Session, faults: dict[str, ModelError]) -> Outcome:
     """A run that nobody watches waits out an outage or a rate limit on disk. Any other fails."""
     said = " ".join(f"{name}: {error}" for name, error in faults.items())
-    passing = [error for error in faults.values() if error.fault in ("unreachable", "rate_limit")]
-    down_for = _failing_for(session)
+    tries = _failed_tries(session)
+    worth_a_wait = ["unreachable", "rate_limit"]
+    if sum(event.data["fault"] == "timeout" for event in tries) < TIMEOUTS:
+        worth_a_wait.append("timeout")
+    passing = [error for error in faults.values() if error.fault in worth_a_wait]
+    # A long wait for a reset, or a laptop's sleep, counts as one pause between tries.
+    down_for = sum(min(later.at - earlier.at, LONGEST_PARK) for later, earlier in pairwise(tries))
     waits = [error.retry_after or min(max(down_for / 4, 5), LONGEST_PARK) for error in passing]
     if session.run.background and waits and down_for < LONGEST_OUTAGE and min(waits) < LONGEST_RESET:
         again = time.time() + min(waits)
@@ -135,8 +143,7 @@ def _give_up(session: Session, faults: dict[str, ModelError]) -> Outcome:
     return Failed("model_error", said)
 
 
-def _failing_for(session: Session) -> float:
-    """Seconds spent trying. A long wait for a reset, or a laptop's sleep, counts as one pause between tries."""
+def _failed_tries(session: Session) -> list[Event]:
+    """Those since the last reply, the latest first."""
     since_a_reply = takewhile(lambda event: event.kind not in ("model", "end"), reversed(session.journal.events))
-    tries = [event.at for event in since_a_reply if "fault" in event.data]
-    return sum(min(later - earlier, LONGEST_PARK) for later, earlier in pairwise(tries))
+    return [event for event in since_a_reply if "fault" in event.data]

@@ -40,6 +40,8 @@ _FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
 _TOO_LONG = re.compile(r"(?i)context[ _](size|length|window)|prompt is too long")
 # OpenRouter's 403 for one prompt, which says nothing about the key.
 _MODERATED = re.compile(r"(?i)input was flagged")
+# A gateway, or a captive portal, did not pass the call on. After a 504 the provider may have it, and bill it.
+_CUT_OFF_FROM_PROVIDER = (502, 511, 521, 522, 523)
 
 _WHOLE_STREAMS: Any = {"openai_chat_streaming_requires_finish_reason": True}  # else one that breaks off looks whole
 
@@ -68,6 +70,8 @@ class HostedClient:
             raise self._explain(error) from error
         finally:
             self._free_seats.append(engine)
+        if on_text and not (response.finish_reason or wire.stated_finish(response)):
+            raise ModelError("flaky", "The reply broke off.", billed=True)
         reply = wire.reply_from(response)
         cost = self.cost(reply.usage) if response.usage.has_values() or self.cost(Usage(1, 1)) == 0 else None
         return replace(reply, usage=replace(reply.usage, cost=cost))
@@ -118,28 +122,39 @@ class HostedClient:
 
     def _explain(self, error: Exception) -> ModelError:
         fault = next(fault for kind, fault in _FAULTS if isinstance(error, kind))
-        said = str(error)
+        said, billed = str(error), False
         if isinstance(error, exceptions.ModelHTTPError):
-            body = error.body.get("error", error.body) if isinstance(error.body, dict) else error.body
-            said = f"HTTP {error.status_code}: {body.get('message', body) if isinstance(body, dict) else body}"
+            said = f"HTTP {error.status_code}: {_complaint(error.body)}"
             if error.status_code == 403 and _MODERATED.search(said):
                 fault = "refused"
             elif error.status_code == 408:
                 fault = "flaky"
+            elif error.status_code in _CUT_OFF_FROM_PROVIDER:
+                fault = "unreachable"
             elif error.status_code in (401, 402, 403, 404):
                 fault = "setup"
                 nearest = error.suggested_model_id
                 hint = f"Did you mean {nearest}?" if nearest else "Check its name, key and address."
                 said = f"{said.rstrip('.')}. {hint}"
         elif isinstance(error, exceptions.ModelConnectionError):
-            said = f"The connection to {self._engine.base_url} failed: {error}"
+            if said == "Connection error.":  # all that OpenAI's SDK says, even of a bad certificate
+                said = str(getattr(error.__cause__, "__cause__", None) or "") or said
+            said = f"The connection to {self._engine.base_url} failed: {said}"
             if isinstance(error, exceptions.ModelTimeoutError) and error.phase not in ("pool", "connect"):
                 fault = "timeout"
             elif error.phase == "read":  # it may be paid for, so it is not tried for an hour
-                fault = "flaky"
+                fault, billed = "flaky", True
+        elif isinstance(error, exceptions.ModelInvalidResponseError) and isinstance(error.body, dict):
+            said = _complaint(error.body) if error.body.get("error") else said  # an error under a 200
+            billed = bool(error.body.get("choices"))
         if fault in ("refused", "flaky") and _TOO_LONG.search(said):
             fault = "too_long"
-        return ModelError(fault, one_line(said, 500), getattr(error, "retry_after", None))
+        return ModelError(fault, one_line(said, 500), getattr(error, "retry_after", None), billed=billed)
+
+
+def _complaint(body: object) -> str:
+    inner = body.get("error", body) if isinstance(body, dict) else body
+    return str(inner.get("message", inner) if isinstance(inner, dict) else inner)
 
 
 def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
@@ -160,7 +175,8 @@ def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
             from pydantic_ai.models.openrouter import OpenRouterModel
             from pydantic_ai.providers.openrouter import OpenRouterProvider
 
-            return OpenRouterModel(model.name, provider=OpenRouterProvider(api_key=key, base_url=url))
+            router = OpenRouterProvider(api_key=key, base_url=url)
+            return OpenRouterModel(model.name, provider=router, profile=_WHOLE_STREAMS)
         case "ollama":
             from pydantic_ai.models.ollama import OllamaModel
             from pydantic_ai.providers.ollama import OllamaProvider
@@ -174,7 +190,7 @@ def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
             # Proxies that stand in for OpenAI speak chat completions far more often than its newer API.
             openai = OpenAIProvider(url, key)
             if url and "//api.openai.com" not in url:
-                chat = OpenAIChatModel(model.name, provider=openai)
+                chat = OpenAIChatModel(model.name, provider=openai, profile=_WHOLE_STREAMS)
                 if not chat.profile.get("openai_chat_function_tools_require_reasoning_off"):
                     return chat
             return OpenAIResponsesModel(model.name, provider=openai)

@@ -67,9 +67,10 @@ Fault = Literal[
 
 
 class ModelError(NightcrewError):
-    def __init__(self, fault: Fault, message: str, retry_after: float | None = None) -> None:
+    def __init__(self, fault: Fault, message: str, retry_after: float | None = None, *, billed: bool = False) -> None:
         super().__init__(message)
         self.fault, self.retry_after = fault, retry_after
+        self.billed = billed or fault == "timeout"  # the provider may have done the work, at a cost that nobody knows
 
 
 class Client(Protocol):

@@ -11,6 +11,8 @@ from nightcrew.runs.journal import Usage
 _PARTS: dict[str, Any] = {"text": ai.TextPart, "thinking": ai.ThinkingPart, "tool-call": ai.ToolCallPart}
 _PART_FIELDS = ("content", "tool_name", "args", "tool_call_id", "id", "signature", "provider_name", "provider_details")
 _ORIGIN_FIELDS = ("model_name", "provider_name", "canonical_system")
+# How vLLM, DeepSeek and proxies end a reply that their engine gave up on, which pydantic-ai does not recognise.
+_GIVEN_UP = ("error", "abort", "insufficient_system_resource")
 
 
 def messages_from(request: Request) -> list[ai.ModelMessage]:
@@ -40,16 +42,25 @@ def _response_from(reply: Reply) -> ai.ModelResponse:
 
 
 def reply_from(response: ai.ModelResponse) -> Reply:
-    used = response.usage
+    used, ids = response.usage, set()
+    for index, call in enumerate(response.tool_calls):
+        if call.tool_call_id in ids:  # providers refuse every later request that holds an id twice
+            call.tool_call_id += f"_{index}"
+        ids.add(call.tool_call_id)
     parts = [(part.part_kind, _fields(part, _PART_FIELDS)) for part in response.parts if part.part_kind in _PARTS]
     signed = any(kind == "thinking" or "provider_details" in part for kind, part in parts)
     return Reply(
         text=response.text or "",
         calls=[ToolCall(call.tool_call_id, call.tool_name, _arguments(call)) for call in response.tool_calls],
         usage=Usage(used.input_tokens, used.output_tokens, used.cache_read_tokens, used.cache_write_tokens),
-        finish=response.finish_reason,
+        finish="error" if stated_finish(response) in _GIVEN_UP else response.finish_reason,
         native={"parts": parts, "origin": _fields(response, _ORIGIN_FIELDS)} if signed else None,
     )
+
+
+def stated_finish(response: ai.ModelResponse) -> str | None:
+    """In the provider's own word, which pydantic-ai may not know."""
+    return (response.provider_details or {}).get("finish_reason")
 
 
 def _fields(source: object, names: tuple[str, ...]) -> dict[str, Any]:
