@@ -9,7 +9,6 @@ import random
 import re
 import signal
 import tempfile
-import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
@@ -24,7 +23,7 @@ from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.text import replace_file
 from tests.support.chats import Chats
-from tests.support.crew import TRUSTING_PERSONA, Crew
+from tests.support.crew import TRUSTING_PERSONA, Crew, eventually, written
 from tests.support.http import Response
 from tests.support.model import Say, ScriptedModel, call, error
 from tests.support.postgres import Postgres
@@ -54,7 +53,6 @@ class Storm:
         with ScriptedModel() as model, Chats() as chats, ExitStack() as stack:
             self.dice, self.tally, self.chats = random.Random(self.seed), Counter(), chats
             self.told_unknown, self.denied, self.faulted = set(), set(), set()
-            self.acting = threading.Event()
             self.cap = self.runs // 10 * CALL_USD + 0.02  # about half of what the thrifty tenth would like
             self.crews = [self._crew(Path(folder, str(n)), model) for n in range(4 if self.database_url else 1)]
             for crew in self.crews:
@@ -90,8 +88,7 @@ class Storm:
             return Say(f"Result {task}", usage=USAGE)
         if (step := steps[asked.turn]).endswith("spawn"):
             return Say(calls=call("spawn_subagent", prompt=f"Task {task}.child", timeout=3000).calls, usage=USAGE)
-        self.acting.set()
-        command = f"{'uname; ' * step.endswith('gated')}echo {step} >> effects; sleep 0.4"
+        command = f"{'uname; ' * step.endswith('gated')}echo {step} >> effects; sleep {0.4 if self.guard else 3}"
         return Say(calls=call("shell_exec", command=command).calls, usage=USAGE)
 
     def _start(self, host):
@@ -103,11 +100,11 @@ class Storm:
         daemons = [self._start(host) for host in self.hosts]
         for round_ in range(self.kills):
             self.chats.fault = (lambda _: Response(502)) if round_ % 4 == 1 else (lambda _: None)
-            self.acting.clear()
+            effects = self._effects()
             self._submit(range(round_, self.runs, self.kills))
             self._decide()
-            self.acting.wait(60)
-            time.sleep(self.dice.uniform(0.1, 1.0 if self.guard else 0.3))
+            self._await_an_effect_after(effects)
+            time.sleep(self.dice.uniform(0.1, 1.0))
             victim = self.dice.randrange(len(daemons))
             if round_ % 5 == 2:
                 daemons[victim].send_signal(signal.SIGSTOP)
@@ -126,6 +123,14 @@ class Storm:
         while self._unsettled() and time.monotonic() < deadline:
             self._decide()
             time.sleep(0.3)
+
+    def _effects(self):
+        return written(self.crew.work / "effects").split()
+
+    def _await_an_effect_after(self, effects):
+        """So that the blow lands on work in progress. A round whose runs the cap has stopped has none."""
+        with suppress(AssertionError):
+            eventually(lambda: len(self._effects()) > len(effects))
 
     def _submit(self, numbers):
         for n in numbers:
@@ -148,7 +153,7 @@ class Storm:
         return still_open or self.crew.json("deliveries", "list", "--status", "pending", "--limit", 1)
 
     def _broken_promises(self):
-        effects = Counter((self.crew.work / "effects").read_text().split())
+        effects = Counter(self._effects())
         arrived = Counter(message["text"] for message in self.chats.telegram)
         yield from (f"{what} happened {count} times" for what, count in (effects + arrived).items() if count > 1)
         yield from (f"{step} ran though it was denied" for step in self.denied & effects.keys())
