@@ -62,7 +62,8 @@ def settings():
     yield (
         "`config.yaml` is in the home: `$NIGHTCREW_HOME`, else `~/.nightcrew`. Any value may name a variable of the "
         "environment or of the home's `.env`, as `${NAME}`; quote it inside `{ }`. A running daemon reads a change at "
-        "its next use of the key, but `database_url`, `server` and a cluster's `daemon` settings need a restart."
+        "its next use of the key, but `database_url`, `server` and a cluster's `daemon` settings need a restart. "
+        "If the file is broken, emptied or removed, the daemon keeps its earlier settings and logs why."
     )
     yield table(["Key", "Default", "Meaning"], keys_of(Config, ""))
 

@@ -36,8 +36,8 @@ class Home:
         self.bell = Bell(path / "daemon.bell")
         self._feature_names = features
         self._sources = (path / "config.yaml", path / ".env", path / "server.token")
-        self._stamp = self._current_stamp()
-        self._loaded = load(*self._sources)
+        self._stamp, self._was_configured = self._current_stamp(), False
+        self._loaded = self._load()
 
     @property
     def config(self) -> Config:
@@ -81,18 +81,26 @@ class Home:
         if (stamp := self._current_stamp()) != self._stamp:
             self._stamp = stamp
             try:
-                self._loaded = load(*self._sources)
+                self._loaded = self._load()
             except UsageError as error:
                 log.warning("%s The earlier settings stay in force.", error)
         return self._loaded
 
-    def _current_stamp(self) -> list[tuple[int, int] | None]:
+    def _load(self) -> tuple[Config, Environment]:
+        """An editor empties or moves a file while it saves. That must not lift every cap for the runs in flight."""
+        config_size = self._stamp[0][1]
+        if self._was_configured and not config_size:
+            raise UsageError(f"{self._sources[0]} is empty or gone.")
+        self._was_configured = bool(config_size)
+        return load(*self._sources)
+
+    def _current_stamp(self) -> list[tuple[int, int]]:
         return [_stamp(path) for path in self._sources]
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _stamp(path: Path) -> tuple[int, int]:
     try:
         stat = path.stat()
     except FileNotFoundError:
-        return None
+        return 0, 0
     return stat.st_mtime_ns, stat.st_size

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -68,9 +70,12 @@ def test_files_as_windows_saves_them(crew, encoding):
     assert crew("run", "Go").code == 0
 
 
-def test_a_broken_edit_leaves_a_long_lived_process_its_settings(crew):
+@pytest.mark.parametrize(
+    "spoil", [lambda path: path.write_text("model: ["), lambda path: path.write_text(""), os.remove]
+)
+def test_a_broken_edit_leaves_a_long_lived_process_its_settings(crew, spoil):
     assert crew.home.config.model == "work"
-    (crew.path / "config.yaml").write_text("model: [")
+    spoil(crew.path / "config.yaml")
     assert crew.home.config.model == "work"
     crew.configure(model="ollama:x")
     assert crew.home.config.model == "ollama:x"

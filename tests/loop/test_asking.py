@@ -3,9 +3,6 @@ import time
 
 import pytest
 
-from nightcrew.loop import asking
-from nightcrew.models.hosted import HostedClient
-from nightcrew.models.request import ModelError
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.worker import Worker
@@ -76,12 +73,8 @@ def test_headers_and_then_nothing_times_out_and_falls_back(crew, model, spare, c
     assert len(model.requests) == 1
 
 
-def test_a_background_run_outlives_two_time_outs_and_fails_at_the_third(crew, monkeypatch):
-    async def time_out(*_):
-        raise ModelError("timeout", "No whole reply.")
-
-    monkeypatch.setattr(HostedClient, "ask", time_out)
-    monkeypatch.setattr(asking, "LONGEST_PARK", 0)
+def test_a_background_run_outlives_two_time_outs_and_fails_at_the_third(crew, model, clock):
+    model.says(lambda asked: clock.jump(300) or Response(stalls=True))
     run = lifecycle.submit(crew.home, RunSpec(prompt="Go", workdir=str(crew.work)), "key", background=True)
     statuses = [asyncio.run(Worker(crew.home, background=True).drive(run.id)).status for _ in range(3)]
     assert statuses == ["waiting", "waiting", "failed"]

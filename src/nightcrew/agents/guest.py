@@ -72,7 +72,7 @@ class Guest:
             reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
             usage = reply.usage
         except ModelError as error:
-            usage = usage if error.fault == "timeout" else None
+            usage = usage if error.billed else None
             raise
         finally:
             meter.settle(self.home, ticket, usage)

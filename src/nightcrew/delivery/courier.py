@@ -132,9 +132,8 @@ class Courier:
     def _postpone(self, row: RowMapping, error: RetryError) -> None:
         if row["attempts"] >= MOST_ATTEMPTS:
             return self._fail(row, f"Gave up after {MOST_ATTEMPTS} attempts. {error}")
-        again = time.time() + (
-            min(error.wait or 0, LONGEST_ASKED_WAIT) or min(2.0 ** min(row["attempts"], 16), LONGEST_PAUSE)
-        )
+        backoff = min(2.0 ** min(row["attempts"], 16), LONGEST_PAUSE)
+        again = time.time() + min(error.wait or backoff, LONGEST_ASKED_WAIT)
         with self._home.db.write():
             self._settle(row, status="pending", error=str(error), next_at=again)
             # All that goes there waits too: if the service asks for that, or if a person reads it in order.
