@@ -205,3 +205,9 @@ def test_the_cost_includes_subagents(crew, model, batch):
     )
     assert batch("ab", "--json").json["cost_usd"] == crew.json("budget", "show")["spend"]["today_usd"]
     assert len(model.requests) == 6
+
+
+def test_batches_of_the_same_second_get_files_of_their_own(crew, time_machine):
+    time_machine.move_to(time.time(), tick=False)
+    started = [crew.json("batch", "run", "--input", "-", "--prompt", "{item}", stdin=b"a") for _ in range(2)]
+    assert started[1]["output"] == started[0]["output"].replace(".jsonl", "-2.jsonl")

@@ -1,6 +1,7 @@
 """`batch`."""
 
 import asyncio
+import itertools
 import signal
 import sys
 import time
@@ -68,7 +69,7 @@ def run(
     """Run a prompt once for each item. Run options apply to each item."""
     home = open_home()
     own = {name: options.pop(name) for name in Options.model_fields if name in options}
-    own.setdefault("output", time.strftime("batch-%Y%m%d-%H%M%S.jsonl"))
+    own.setdefault("output", _fresh_name())
     settings = parse(Options, own | {"overwrite": overwrite})
     spec = parse(RunSpec, {"prompt": prompt.replace("\\n", "\n"), "cwd": str(Path.cwd()), **options})
     given = _read(input, template.fields_in(spec.prompt), format)
@@ -90,6 +91,13 @@ def _read(source: str, wanted: list[str], format: str | None) -> inputs.Input:
     if len(data := sys.stdin.buffer.read(inputs.INPUT_LIMIT + 1)) > inputs.INPUT_LIMIT:
         raise UsageError(f"Standard input is larger than the limit of {inputs.INPUT_LIMIT:,} bytes. Split it.")
     return inputs.parse(decode(data, "Standard input"), "Standard input", wanted, format)
+
+
+def _fresh_name() -> str:
+    """A script may start several batches within a second."""
+    stem = time.strftime("batch-%Y%m%d-%H%M%S")
+    names = (f"{stem}{f'-{n}' if n > 1 else ''}.jsonl" for n in itertools.count(1))
+    return next(name for name in names if not Path(name).exists())
 
 
 def _schema(path: Path | None) -> dict[str, Any] | None:
