@@ -21,6 +21,7 @@ def test_a_persons_edit_and_a_runs_both_stand_with_history(crew, model):
     run = crew.json("run", "Go")
     assert memory.path.read_text() == "- Port 443\n- From a person\n"
     assert [version["author"] for version in crew.json("memory", "history")] == [f"run {run['id']}", "person", "test"]
+    assert crew("memory", "restore", 10**20).code == 2
     crew("memory", "restore", 1)
     assert memory.path.read_text() == "- Port 80\n"
     assert len(crew.json("memory", "history")) == 4

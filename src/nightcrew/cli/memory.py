@@ -55,7 +55,11 @@ def _change(old: str, new: str) -> str:
 
 
 @app.command()
-def restore(version: int, namespace: Namespace = DEFAULT, json: Json = False) -> None:
+def restore(
+    version: Annotated[int, typer.Argument(min=0, max=10**9, metavar="VERSION")],
+    namespace: Namespace = DEFAULT,
+    json: Json = False,
+) -> None:
     """Make an earlier version the current one. The history keeps both."""
     memory = Memory(open_home(), namespace)
     memory.restore(version)

@@ -8,6 +8,7 @@ import typer
 
 from nightcrew.app import open_home
 from nightcrew.cli.common import Json, print_json, say, short_time, text_or_stdin, warn
+from nightcrew.errors import UsageError
 from nightcrew.runs import owners
 from nightcrew.schedule import jobs
 from nightcrew.text import read_text, replace_file
@@ -56,6 +57,8 @@ def export(
     for name in native.with_bare_urls(document):
         warn(f"A webhook's URL of '{name}' is written as it is. If it is a secret, put it in .env and export again.")
     if to_file := file and str(file) != "-" and file.expanduser():
+        if to_file.is_dir():
+            raise UsageError(f"{to_file} is a folder. Name a file, such as {to_file / 'jobs.yaml'}.")
         replace_file(to_file, native.as_yaml(document))
     if json:
         return print_json(document)
