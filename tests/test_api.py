@@ -1,10 +1,12 @@
 import asyncio
 import threading
+from functools import partial
 
 import pytest
 
 import nightcrew
 from nightcrew.runs import plugins
+from nightcrew.schedule import jobs
 from tests.support.model import call
 
 
@@ -45,6 +47,22 @@ def test_add_job_and_bad_input(crew):
     assert [job] == crew.json("cron", "list")
     with pytest.raises(nightcrew.NightcrewError, match="max_iterations"):
         nightcrew.run("Go", max_iteration=3)
+
+
+def test_a_job_needs_no_schedule_and_its_webhook_can_be_called(crew):
+    job = nightcrew.add_job("push", prompt="Review {input}", webhook=True)
+    assert job["webhook_url"].endswith("/hooks/push")
+    assert job["webhook_secret"] == jobs.find(crew.home, "push").secret
+    with pytest.raises(nightcrew.NightcrewError, match="Give it `schedule`, `after` or `webhook`"):
+        nightcrew.add_job("idle", prompt="Go")
+
+
+def test_only_public_options_are_taken_and_none_is_the_default(crew):
+    for start in (nightcrew.run, partial(nightcrew.add_job, "a"), partial(nightcrew.run_batch, items=[1])):
+        for name in ("notes", "creator", "machine", "cwd", "by_person"):
+            with pytest.raises(nightcrew.NightcrewError, match=f"Unknown option '{name}'"):
+                start("Go", **{name: "x"})
+    assert nightcrew.run("Go", timeout=None, output=None, context=None).status == "succeeded"
 
 
 def test_inside_an_event_loop_the_error_names_the_async_form(crew):

@@ -2,8 +2,8 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, fields
 from functools import cache, partial
 from pathlib import Path
@@ -15,16 +15,19 @@ from nightcrew.batch import records as batch_records
 from nightcrew.batch.driver import Driver
 from nightcrew.batch.inputs import Input
 from nightcrew.config.fields import parse
+from nightcrew.config.options import RUN_OPTIONS, flags_as_fields
 from nightcrew.delivery.foreground import drive_and_deliver
-from nightcrew.errors import UsageError
+from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle, plugins, records
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import FunctionTool
 from nightcrew.runs.worker import Worker
-from nightcrew.schedule import jobs
+from nightcrew.schedule import jobs, webhooks
+from nightcrew.schedule.spec import DEFAULTS
 
 _open = cache(open_home)
+_JOB_OPTIONS = (*DEFAULTS, "tz", "timezone", "script", "quiet", "paused")
 
 
 @dataclass(frozen=True)
@@ -51,8 +54,9 @@ def run(prompt: str, *, home: str | Path | None = None, **options: Any) -> Resul
 async def run_async(prompt: str, *, home: str | Path | None = None, **options: Any) -> Result:
     """`run`, for a program that has an event loop."""
     state = _home(home)
-    spec = parse(RunSpec, {"prompt": prompt, "cwd": str(Path.cwd()), "by_person": True, **_plain(options)})
-    submitted = lifecycle.submit(state, spec, background=False)
+    with _named_as_arguments():
+        spec = parse(RunSpec, {"prompt": prompt, "cwd": str(Path.cwd()), "by_person": True, **_plain(options)})
+        submitted = lifecycle.submit(state, spec, background=False)
     [described] = records.describe(state, [await drive_and_deliver(Worker(state, background=False), submitted.id)])
     return Result(**{field.name: described[field.name] for field in fields(Result)})
 
@@ -80,14 +84,16 @@ async def run_batch_async(
     """`run_batch`, for a program that has an event loop."""
     from nightcrew.batch import answers
 
-    state, options = _home(home), _plain(options)
+    state, options = _home(home), _plain(options, "schema", *operations.Options.model_fields)
     if (schema := options.pop("schema", None)) is not None:
         is_path = isinstance(schema, str)
         schema = answers.read_schema(Path(schema).expanduser()) if is_path else answers.checked(schema, "schema")
     own = {name: options.pop(name) for name in operations.Options.model_fields if name in options}
     spec = parse(RunSpec, {"prompt": prompt, "cwd": str(Path.cwd()), **options})
-    planned = operations.plan(state, spec, _listed(items), parse(operations.Options, own), schema)
-    batch = await Driver(state, operations.create(state, planned, background=False)).drive()
+    with _named_as_arguments():
+        planned = operations.plan(state, spec, _listed(items), parse(operations.Options, own), schema)
+        created = operations.create(state, planned, background=False)
+    batch = await Driver(state, created).drive()
     results = [output.result(batch, row) for row in batch_records.each_item(state, batch.id)]
     return BatchResult(batch.id, batch.status, batch.error, batch_records.describe(state, batch)["cost_usd"], results)
 
@@ -103,12 +109,14 @@ def _listed(items: Iterable[Any]) -> Input:
 
 
 def add_job(
-    name: str, schedule: str, prompt: str = "", *, home: str | Path | None = None, **options: Any
+    name: str, schedule: str | None = None, prompt: str = "", *, home: str | Path | None = None, **options: Any
 ) -> dict[str, Any]:
-    """Save a job for the daemon to run, and return its JSON."""
-    state = _home(home)
-    job = jobs.add(state, name=name, schedule=schedule, prompt=prompt, **{"cwd": str(Path.cwd()), **_plain(options)})
-    return jobs.describe(state, [job])[0]
+    """Save a job for the daemon to run, and return its JSON. One with `after` or `webhook` needs no schedule."""
+    state, options = _home(home), _plain(options, *_JOB_OPTIONS)
+    with _named_as_arguments():
+        job = jobs.add(state, name=name, schedule=schedule, prompt=prompt, cwd=str(Path.cwd()), **options)
+    hook = {"webhook_url": webhooks.url(state, job), "webhook_secret": job.secret} if job.secret else {}
+    return jobs.describe(state, [job])[0] | hook
 
 
 @overload
@@ -143,7 +151,20 @@ def _home(path: str | Path | None) -> Home:
     return _open(Path(path).expanduser().absolute() if path else home_path())
 
 
-def _plain(options: dict[str, Any]) -> dict[str, Any]:
+@contextmanager
+def _named_as_arguments() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        error.args = (flags_as_fields(str(error)),)
+        raise
+
+
+def _plain(options: dict[str, Any], *own: str) -> dict[str, Any]:
+    """Only the run options and the caller's `own`: a spec's other fields are not public. None means the default."""
+    if wrong := sorted(options.keys() - {*RUN_OPTIONS, *own}):
+        raise unknown("option", wrong[0], (*RUN_OPTIONS, *own))
+
     def plain(value: Any) -> Any:
         if isinstance(value, list | tuple):
             return [*map(plain, value)]
@@ -151,4 +172,4 @@ def _plain(options: dict[str, Any]) -> dict[str, Any]:
 
     single = [name for name in ("context", "skill", "allow") if isinstance(options.get(name), str | Path)]
     options = options | {name: [options[name]] for name in single}
-    return {"timezone" if name == "tz" else name: plain(value) for name, value in options.items()}
+    return {"timezone" if name == "tz" else name: plain(value) for name, value in options.items() if value is not None}

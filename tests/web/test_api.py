@@ -61,11 +61,28 @@ def test_only_documented_options_are_taken(still_api, route):
         assert still_api.post(route, json={key: value}).json()["error"]["message"].startswith(f"{key}: Unknown key")
 
 
+def test_an_unknown_name_in_a_body_is_bad_input_and_not_a_missing_page(still_api):
+    still_api.post("/api/jobs", json={"name": "a", "schedule": "@daily", "prompt": "x"})
+    card = still_api.post("/api/board/tasks", json={"title": "x"}).json()["id"]
+    for method, route, body in [
+        ("POST", "/api/runs", {"prompt": "x", "persona": "nobody"}),
+        ("POST", "/api/jobs", {"name": "b", "prompt": "x", "after": "nothing"}),
+        ("PATCH", "/api/jobs/a", {"persona": "nobody"}),
+        ("POST", "/api/board/tasks", {"title": "x", "depends_on": ["nothing"]}),
+        ("PATCH", f"/api/board/tasks/{card}", {"depends_on": ["nothing"]}),
+    ]:
+        assert refusal(still_api.request(method, route, json=body)) == (400, "invalid")
+    for route in ("/api/jobs/nothing", "/api/board/tasks/nothing"):
+        assert refusal(still_api.patch(route, json={})) == (404, "not_found")
+
+
 def test_a_bad_body_is_told_its_cause(still_api):
     for body, words in [
         ({"prompt": "x", "timout": 1}, "Did you mean 'timeout'?"),
         ({"prompt": "x", "timeout": "soon"}, "'soon' is not a duration"),
         ({"prompt": "x", "persona": "nobody"}, "Unknown persona"),
+        ({"prompt": "x", "workdir": "nowhere"}, "give another `workdir`."),
+        ({"prompt": "x", "persona": "a --b"}, "'a --b'"),
         ({"prompt": "x", "workdir": "a\0"}, "NUL"),
         ([], "must be a JSON object"),
     ]:

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
 from nightcrew.config.fields import InvalidError
+from nightcrew.config.options import flags_as_fields
 from nightcrew.errors import ConflictError, NightcrewError, NotFoundError, UsageError
 from nightcrew.web.render import html
 
@@ -53,7 +54,7 @@ class RefusalError(HTTPException):
                 return cls(400, f"{fault['loc'][-1]}: {fault['msg']}.")
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
         place = {"field": str(error.path[0])} if isinstance(error, InvalidError) and error.path else {}
-        return cls(status, str(error), code, None, **place)
+        return cls(status, flags_as_fields(str(error)), code, None, **place)
 
 
 @contextmanager
@@ -63,6 +64,15 @@ def coded(codes: Mapping[type[NightcrewError], str]) -> Iterator[None]:
         yield
     except tuple(codes) as error:
         raise RefusalError.of(error, next(code for kind, code in codes.items() if isinstance(error, kind))) from None
+
+
+@contextmanager
+def named_in_body() -> Iterator[None]:
+    """An unknown persona, model or job in a body is bad input. A 404 would say that the URL's own thing is gone."""
+    try:
+        yield
+    except NotFoundError as error:
+        raise UsageError(str(error)) from None
 
 
 def explain(request: Request, error: Exception) -> Response:

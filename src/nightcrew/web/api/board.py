@@ -2,6 +2,7 @@ from typing import Annotated
 
 from nightcrew.board import cards
 from nightcrew.web.api.common import RUN_FIELDS, Here, Json, Options, fields_of, filled, routes, workspace
+from nightcrew.web.faults import named_in_body
 
 router = routes("board", "/api/board")
 _FIELDS = fields_of(cards.Fields, cards.Fields.model_fields) | RUN_FIELDS
@@ -18,7 +19,8 @@ def show_board(home: Here) -> Json:
 @router.post("", status_code=201, include_in_schema=False)
 @router.post("/tasks", status_code=201)
 def add_card(home: Here, options: NewCard) -> Json:
-    return cards.describe(home, cards.add(home, cwd=workspace(home), **filled(options)))
+    with named_in_body():
+        return cards.describe(home, cards.add(home, cwd=workspace(home), **filled(options)))
 
 
 @router.get("/tasks/{id}")
@@ -31,4 +33,6 @@ def change_card(home: Here, id: str, options: CardChanges) -> Json:
     """`lane` moves it. Moving a card away from its run cancels that run."""
     blanks = {"body": "", "priority": 0, "depends_on": []}
     changes = {name: blanks.get(name) if value is None else value for name, value in options.items()}
-    return cards.describe(home, cards.update(home, id, **changes))
+    cards.find(home, id)
+    with named_in_body():
+        return cards.describe(home, cards.update(home, id, **changes))

@@ -9,14 +9,11 @@ from fastapi.security import HTTPBearer
 from pydantic import AfterValidator, BaseModel, create_model
 
 from nightcrew.config.fields import InvalidError, Strict, parse
+from nightcrew.config.options import RUN_OPTIONS
 from nightcrew.home import Home
 from nightcrew.runs.spec import RunSpec
 
 Json = dict[str, Any]
-RUN_OPTIONS = (
-    *("output", "backend", "persona", "model", "agent", "host", "label", "workdir", "context", "skill", "memory"),
-    *("tools", "allow", "max_iterations", "timeout", "max_cost", "check"),
-)
 
 
 async def _home(request: Request) -> Home:

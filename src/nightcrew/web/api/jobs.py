@@ -7,6 +7,7 @@ from nightcrew.schedule.jobs import Job
 from nightcrew.schedule.spec import JobSpec
 from nightcrew.web.api import runs
 from nightcrew.web.api.common import RUN_FIELDS, Here, Json, Options, fields_of, filled, routes, workspace
+from nightcrew.web.faults import named_in_body
 
 router = routes("jobs", "/api/jobs")
 _FIELDS = (
@@ -31,7 +32,8 @@ def list_jobs(home: Here) -> list[Json]:
 
 @router.post("", status_code=201)
 def add_job(home: Here, options: NewJob) -> Json:
-    return described(home, jobs.add(home, cwd=workspace(home), **filled(options)), secret=True)
+    with named_in_body():
+        return described(home, jobs.add(home, cwd=workspace(home), **filled(options)), secret=True)
 
 
 @router.get("/{name}")
@@ -44,7 +46,9 @@ def edit_job(home: Here, name: str, options: JobChanges) -> Json:
     """Change the options that are given. A null puts one back to its default."""
     if "context" in options:
         options["context"] = options["context"] or []
-    return described(home, jobs.edit(home, name, cwd=workspace(home), **options), secret="webhook" in options)
+    jobs.find(home, name)
+    with named_in_body():
+        return described(home, jobs.edit(home, name, cwd=workspace(home), **options), secret="webhook" in options)
 
 
 @router.delete("/{name}")

@@ -14,6 +14,7 @@ from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.units import iso
 from nightcrew.web.api.common import RUN_FIELDS, Here, Json, Limit, Options, fields_of, filled, routes, workspace
+from nightcrew.web.faults import named_in_body
 
 router = routes("runs", "/api/runs")
 NewRun = Annotated[Json, Options("NewRun", fields_of(RunSpec, ["prompt"]) | RUN_FIELDS, ["prompt"])]
@@ -52,7 +53,8 @@ def list_runs(
 def start_run(home: Here, options: NewRun, idempotency_key: Annotated[str, Header()] = "") -> Json:
     """Queue a run. The same `Idempotency-Key` twice is the same run."""
     spec = parse(RunSpec, filled(options) | {"cwd": workspace(home), "by_person": True})
-    catalog.require_a_model(home, lifecycle.admit(home, spec))
+    with named_in_body():
+        catalog.require_a_model(home, lifecycle.admit(home, spec))
     return described(home, lifecycle.submit(home, spec, f"http {idempotency_key}" if idempotency_key else None))
 
 

@@ -56,11 +56,11 @@ async function call(method, path, body) {
   return answer;
 }
 
-// An error names an option as `max_cost:` or `--max-cost`. A form knows it by its label.
+// An error names an option before a colon or in backticks. A form knows it by its label.
 function explain(error, fields = [], problem = null) {
   const named = [];
-  const text = error.message.replace(/`.*?`|^(\w+): |(?<!\S)--([a-z-]+)/g, (all, key, flag) => {
-    const field = fields.find((field) => field.name === (key ?? flag?.replaceAll("-", "_")));
+  const text = error.message.replace(/^(\w+): |`(.*?)`/g, (all, key, quoted) => {
+    const field = fields.find((field) => field.name === (key ?? quoted));
     const label = field?.labels[0]?.querySelector("span").textContent;
     if (field) named.push(field);
     if (key) return label ? `${label}: ` : "";
