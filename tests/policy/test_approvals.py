@@ -10,7 +10,7 @@ import time_machine
 
 from nightcrew.errors import ConflictError
 from nightcrew.policy import approvals, audit, grants
-from nightcrew.runs import lifecycle
+from nightcrew.runs import dispatch, lifecycle
 from nightcrew.runs.spec import RunSpec
 from tests.support.model import call
 
@@ -73,6 +73,36 @@ def test_always_holds_for_the_jobs_next_run_until_it_is_revoked(crew, gated):
     crew("approvals", "revoke", crew.json("approvals", "grants")[0]["id"])
     assert crew("cron", "run", "count").code == 3
     assert gated.read_text() == "x\nx\n"
+
+
+@pytest.fixture
+def spawned(monkeypatch):
+    """The real processes that stand in for a daemon."""
+    started, spawn = [], dispatch.spawn
+    monkeypatch.setattr(dispatch, "spawn", lambda *arguments: started.append(spawn(*arguments)))
+    return started
+
+
+@pytest.mark.both_databases
+def test_always_answers_the_queued_calls_that_it_covers_in_one_process(crew, gated, spawned):
+    crew.configure(daemon={"concurrency": 2})
+    for name in ("count", "other"):
+        crew("cron", "add", "--name", name, "--schedule", "@daily", "--prompt", "Count", "--overlap", "allow")
+    covered = [crew.json("cron", "run", "count")["id"] for _ in range(3)]
+    others = [crew.json("cron", "run", "other")["id"], crew.json("run", "Count")["id"]]
+    crew("approvals", "approve", crew.json("approvals", "list")[0]["id"], "--always")
+    assert [process.wait() for process in spawned] == [0]
+    assert {crew.json("runs", "show", run)["status"] for run in covered} == {"succeeded"}
+    assert [entry["run_id"] for entry in crew.json("approvals", "list")] == others
+    assert gated.read_text() == "x\n" * 3
+
+
+def test_many_expired_calls_are_ended_by_one_process(crew, gated, spawned):
+    runs = [crew.json("run", "Count")["id"] for _ in range(3)]
+    crew.home.db.execute(approvals.approvals.update().values(expires_at=time.time()))
+    assert crew.json("approvals", "list") == []
+    assert [process.wait() for process in spawned] == [0]
+    assert {crew.json("runs", "show", run)["reason"] for run in runs} == {"approval_expired"}
 
 
 @pytest.mark.parametrize("elsewhere", [{"backend": "docker:node"}, {"host": "box"}, {"host": "local"}])

@@ -150,9 +150,9 @@ def reply(
 
 
 @app.command(hidden=True)
-def work(run_id: RunId) -> None:
+def work(run_ids: list[str]) -> None:
     """What `--detach` starts when no daemon runs."""
-    asyncio.run(work_detached(open_home(), run_id))
+    asyncio.run(work_detached(open_home(), *run_ids))
 
 
 def _find(prefix: str) -> tuple[Home, Run]:

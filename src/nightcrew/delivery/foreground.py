@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 
 from nightcrew.delivery.courier import FOREGROUND_PATIENCE, Courier
 from nightcrew.delivery.outbox import outbox
@@ -33,18 +34,26 @@ async def _pause(worker: Worker, run: Run) -> None:
         raise
 
 
-async def work_detached(home: Home, run_id: str) -> Run:
-    """Stand in for a daemon until the run ends, waits for a person, or a real daemon is there to take it."""
-    worker = Worker(home, background=True)
-    run = await drive_and_deliver(worker, run_id)
+async def work_detached(home: Home, *run_ids: str) -> None:
+    """Stand in for a daemon until each run ends, waits for a person, or a real daemon is there to take it."""
+    worker, slots = Worker(home, background=True), asyncio.Semaphore(home.config.daemon.concurrency)
+
+    async def drive(run_id: str) -> Run:
+        async with slots:
+            return await drive_and_deliver(worker, run_id)
+
+    await asyncio.gather(*(_see_through(home, run_id, drive) for run_id in run_ids))
+
+
+async def _see_through(home: Home, run_id: str, drive: Callable[[str], Awaitable[Run]]) -> None:
+    run = await drive(run_id)
     while run.status == "waiting" and (wake_at := run.wake_at) and not owners.daemon_runs(home, run.queue):
         if wake_at <= time.time():
-            run = await drive_and_deliver(worker, run_id)
+            run = await drive(run_id)
         elif run.waits_for_person:
-            return run
+            return
         else:
             await asyncio.sleep(min(wake_at - time.time(), 0.5))
             run = get(home, run_id)
     if not owners.daemon_runs(home):
         await Courier(home, outbox.c.run_id == run.id).flush(DETACHED_PATIENCE)
-    return run

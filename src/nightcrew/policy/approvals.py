@@ -163,7 +163,7 @@ def _unanswered_before(home: Home, job: str, tool: str, since: float) -> Approva
 def approve(home: Home, prefix: str, *, by: str, always: bool = False, wake: bool = True) -> Approval:
     """Let the call run. Raises NotFoundError, or ConflictError if it was settled already.
 
-    Without `wake`, the caller drives the run on.
+    Without `wake`, the caller drives the run on, and other runs are left as they are.
     """
     with home.db.write():
         approval = _open(home, prefix)
@@ -172,7 +172,14 @@ def approve(home: Home, prefix: str, *, by: str, always: bool = False, wake: boo
         approval = _decide(home, approval, "approved", "approved", by, wake)
         if always:
             grants.add(home, approval.persona or "", approval.job, approval.tool, approval.subject, by=by)
+            for other in _granted(home, approval.tool, approval.subject) if wake else ():
+                _decide(home, other, "approved", "approved", by, wake)
     return approval
+
+
+def _granted(home: Home, tool: str, subject: str) -> list[Approval]:
+    same = [entry for entry in pending(home) if (entry.tool, entry.subject) == (tool, subject)]
+    return [entry for entry in same if grants.covers(home, entry.persona or "", entry.job, tool, subject)]
 
 
 def deny(home: Home, prefix: str, reason: str | None = None, *, by: str, wake: bool = True) -> Approval:
@@ -230,8 +237,10 @@ def expire(home: Home, approval: Approval, *, wake: bool = False) -> Approval:
 
 def expire_overdue(home: Home) -> None:
     """A daemon wakes a run at its expiry. With none, whoever looks at the queue does."""
-    for approval in newest(home, _PENDING, approvals.c.expires_at <= time.time()):
-        expire(home, approval, wake=True)
+    if overdue := newest(home, _PENDING, approvals.c.expires_at <= time.time()):
+        with home.db.write():  # so that one process takes them all
+            for approval in overdue:
+                expire(home, approval, wake=True)
 
 
 def withdraw(home: Home, run_id: str, key: str | None = None) -> None:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import AsyncIterator
+from dataclasses import dataclass
 from typing import Protocol
 
 from sqlalchemy import bindparam, func, select
@@ -107,11 +108,21 @@ def spawn(home: Home, *arguments: str) -> subprocess.Popen[bytes]:
         )
 
 
+@dataclass(frozen=True)
+class _StandIn:
+    """Equal for one home, so that a transaction which wakes a thousand runs starts one process."""
+
+    home: Home
+
+    def __call__(self, *roots: str) -> None:
+        spawn(self.home, "runs", "work", *dict.fromkeys(roots))
+
+
 def hand_over(home: Home, run: Run) -> None:
     """See that a run which is due gets a worker: the daemon, or else a process that ends with the run."""
     runs_here = not home.db.shared or run.queue in owners.queues_here(home)
     if not run.finished and run.status != "running" and not owners.daemon_runs(home, run.queue) and runs_here:
-        home.db.after_commit(lambda: spawn(home, "runs", "work", run.root))
+        home.db.after_commit(_StandIn(home), run.root)
 
 
 async def follow(home: Home, run_id: str, after: int = 0, *, through_outages: bool = True) -> AsyncIterator[Event]:

@@ -18,7 +18,7 @@ Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
 
 class _Transaction(threading.local):
     connection: Connection | None = None
-    after_commit: dict[Callable[[], object], None]
+    after_commit: dict[Callable[..., object], tuple[object, ...]]
 
 
 class Database:
@@ -53,8 +53,8 @@ class Database:
                 raise
             finally:
                 self._current.connection = None
-        for action in self._current.after_commit:
-            action()
+        for action, items in self._current.after_commit.items():
+            action(*items)
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
@@ -72,11 +72,12 @@ class Database:
                 raise
             connection.exec_driver_sql("RELEASE part")
 
-    def after_commit(self, action: Callable[[], object]) -> None:
+    def after_commit(self, action: Callable[..., object], *items: object) -> None:
+        """An action that a transaction asks for many times is called once, with all the items."""
         if self._current.connection is None:
-            action()
+            action(*items)
         else:
-            self._current.after_commit[action] = None
+            self._current.after_commit[action] = self._current.after_commit.get(action, ()) + items
 
     def execute(self, statement: Executable, parameters: Parameters = None) -> int:
         """Write, and return how many rows that touched."""
