@@ -44,6 +44,8 @@ def _http_url(url: str) -> str:
 
 Seconds = Annotated[float, BeforeValidator(_plainly(parse_duration))]
 Duration = Annotated[Seconds, Field(gt=0)]
+# A tool's `timeout`: a model is shown a number, and may still write "5m".
+Timeout = Annotated[float, BeforeValidator(_plainly(lambda v: parse_duration(v) if isinstance(v, str) else v))]
 Zone = Annotated[str, AfterValidator(_plainly(lambda name: parse_zone(name).key))]
 Url = Annotated[str, AfterValidator(_http_url)]
 Count = Annotated[int, Field(ge=1, le=10**9)]

@@ -14,7 +14,7 @@ from nightcrew.models.request import ToolCall
 from nightcrew.policy import gate
 from nightcrew.runs.outcome import FINAL, Failed, LostError, Outcome, Parked
 from nightcrew.runs.session import Session
-from nightcrew.runs.tools import Call, Tool, ToolError, as_text
+from nightcrew.runs.tools import Call, FunctionTool, Tool, ToolError, as_text
 from nightcrew.text import clip
 
 RESULT_LIMIT = 100_000
@@ -58,8 +58,9 @@ def _urgency(stop: BaseException) -> tuple[bool, float]:
 
 async def _prepare(session: Session, key: str, asked: ToolCall, started: bool) -> Call | None:
     """The call, if it is to run now. If not, its result is in the journal."""
-    call = Call(session, key, asked.name, asked.args if isinstance(asked.args, dict) else {})
-    tool = session.tools.get(call.name)
+    tool, args = session.tools.get(asked.name), asked.args if isinstance(asked.args, dict) else {}
+    # Policy must judge, and a person be shown, the very arguments that the tool will get.
+    call = Call(session, key, asked.name, tool.as_meant(args) if isinstance(tool, FunctionTool) else args)
     if started and (tool is None or tool.effect == "write"):
         await backend_of(session).kill(key)
         _finish(call, "unknown", OUTCOME_UNKNOWN, error=True)

@@ -10,6 +10,7 @@ from pydantic import Field
 from nightcrew.backends import routing, shell
 from nightcrew.backends.auto import NEEDS
 from nightcrew.backends.base import SeveredError, backend_of
+from nightcrew.config.fields import Timeout
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.runs.feature import Feature
@@ -42,7 +43,7 @@ def _outlasts_a_cut(function: Callable[..., Awaitable[str]]) -> Callable[..., Aw
 async def shell_exec(
     call: Call,
     command: str,
-    timeout: float = shell.COMMAND_TIMEOUT,
+    timeout: Timeout = shell.COMMAND_TIMEOUT,
     background: bool = False,
     needs: str | list[str] = "",
 ) -> str:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from nightcrew.config.fields import Timeout
 from nightcrew.remote import jobs
 from nightcrew.remote.faults import RefusedError
 from nightcrew.runs.tools import Call, ToolError, as_text, tool
@@ -18,7 +19,7 @@ def remote_delegate_task(
     context: str | None = None,
     profile: str | None = None,
     max_turns: int | None = None,
-    timeout: int | None = None,
+    timeout: Timeout | None = None,
 ) -> Any:
     """Hand a whole task to the agent on another machine. Returns a job_id at once."""
     home, run_id = call.session.home, call.session.run.id

@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, Protocol, get_type_hints
@@ -105,8 +106,26 @@ class FunctionTool:
         return asyncio.to_thread(self.function, **arguments)
 
     def arguments(self, args: dict[str, Any]) -> dict[str, Any]:
-        # Models often send null for an argument that they mean to leave out.
-        return dict(parse(self._model, {name: value for name, value in args.items() if value is not None}))
+        return dict(parse(self._model, self.as_meant(args)))
+
+    def as_meant(self, args: dict[str, Any]) -> dict[str, Any]:
+        """Models send null or "" for an argument that they mean to leave out, and text for a list."""
+        kinds = {name: field.get("type") for name, field in self.parameters["properties"].items()}
+        return {
+            name: _as_list(value) if kinds.get(name) == "array" else value
+            for name, value in args.items()
+            if value is not None and not (value == "" and kinds.get(name) in ("integer", "number", "boolean", "array"))
+        }
+
+
+def _as_list(value: Any) -> Any:
+    """Text with a comma or a line break may be one entry or several, so it is left to be refused."""
+    if not isinstance(value, str):
+        return value
+    with suppress(ValueError, RecursionError):
+        if isinstance(listed := json.loads(value), list):
+            return listed
+    return value if "," in value or "\n" in value else [value]
 
 
 def _brief(field: dict[str, Any]) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nightcrew.bus import mailboxes
+from nightcrew.config.fields import Timeout
 from nightcrew.home import Home
 from nightcrew.memory.store import Memory
 from nightcrew.remote import jobs as remote_jobs
@@ -76,7 +77,7 @@ def remote(caller: Caller) -> Tools:
         context: str | None = None,
         profile: str | None = None,
         max_turns: int | None = None,
-        timeout: float | None = None,
+        timeout: Timeout | None = None,
     ) -> Any:
         """Hand a whole task to the agent on a configured machine. Returns a job id at once."""
         return remote_jobs.delegate(home, goal, host, workspace, context, profile, max_turns, timeout, creator=creator)

@@ -7,6 +7,7 @@ from pydantic import Field
 from nightcrew.backends import shell
 from nightcrew.backends.base import backend_of
 from nightcrew.backends.routing import for_subagent, workdir_for
+from nightcrew.config.fields import Timeout
 from nightcrew.errors import NotFoundError, unknown
 from nightcrew.runs import lifecycle, records
 from nightcrew.runs.outcome import Parked
@@ -30,7 +31,7 @@ async def spawn_subagent(
     backend: str | None = None,
     model: str | None = None,
     max_iterations: Annotated[int, Field(ge=1)] = 10,
-    timeout: float = 300,
+    timeout: Timeout = 300,
 ) -> dict[str, Any]:
     """Give a task to a fresh agent that sees only `prompt` and the files. Calls in one turn run in parallel."""
     session = call.session
