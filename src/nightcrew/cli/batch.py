@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-import signal
 import sys
 import time
 from contextlib import suppress
@@ -23,6 +22,7 @@ from nightcrew.cli.asking import ask_pending, at_a_terminal
 from nightcrew.cli.batch_progress import counts_in_words, watch
 from nightcrew.cli.common import Json, Limit, print_fields, print_json, print_table, say, short_time, tell
 from nightcrew.cli.options import RUN_OPTIONS, taking, text
+from nightcrew.cli.stopping import work_then_report
 from nightcrew.config.fields import parse
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
@@ -208,20 +208,12 @@ def _see_through(home: Home, batch: Batch, *, detach: bool, json: bool, drive: b
     if detach:
         return print_json(records.describe(home, batch)) if json else say(batch.id)
     tell(f"Batch {batch.id}: {batch.total:,} item{'s' * (batch.total != 1)}, {batch.concurrency} at a time.")
-    try:
-        asyncio.run(_attend(home, batch, drive=drive, ask=not json))
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        _report(home, records.get(home, batch.id), json=json)
-        raise typer.Exit(130) from None
-    raise typer.Exit(_report(home, records.get(home, batch.id), json=json))
+    work_then_report(
+        _attend(home, batch, drive=drive, ask=not json), lambda: _report(home, records.get(home, batch.id), json=json)
+    )
 
 
 async def _attend(home: Home, batch: Batch, *, drive: bool, ask: bool) -> None:
-    task = asyncio.current_task()
-    assert task is not None
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
     await _follow(home, batch, Driver(home, batch) if drive else None)
     while ask and records.get(home, batch.id).status == "waiting" and await _ask(home, batch):
         with suppress(ConflictError):  # the daemon was first

@@ -1,7 +1,5 @@
 """`run`, and how every command that starts or continues a run sees it through."""
 
-import asyncio
-import signal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,6 +9,7 @@ from nightcrew.app import open_home
 from nightcrew.cli.asking import drive_and_ask
 from nightcrew.cli.common import Json, print_json, say, tell, text_or_stdin, warn
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
+from nightcrew.cli.stopping import work_then_report
 from nightcrew.cli.watch import Terminal, delivery_in_words, status_in_words, usage_in_words
 from nightcrew.config.fields import parse
 from nightcrew.home import Home
@@ -45,21 +44,10 @@ def see_through(home: Home, run: Run, *, detach: bool, json: bool) -> None:
             warn(f"No daemon has the label '{run.spec.label}', so the run waits for one. See `nightcrew workers`.")
         return print_json(records.describe(home, [run])[0]) if json else say(run.id)
     terminal = Terminal(stream=not json)
-    try:
-        asyncio.run(_drive(Worker(home, background=False, observer=terminal), run.id, ask=not json))
-    except (KeyboardInterrupt, asyncio.CancelledError):
-        report(home, records.get(home, run.id), json=json, shown=terminal.last_streamed)
-        raise typer.Exit(130) from None
-    raise typer.Exit(report(home, records.get(home, run.id), json=json, shown=terminal.last_streamed))
-
-
-async def _drive(worker: Worker, run_id: str, ask: bool) -> None:
-    task = asyncio.current_task()
-    assert task is not None
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-    await drive_and_ask(worker, run_id, ask=ask)
+    work_then_report(
+        drive_and_ask(Worker(home, background=False, observer=terminal), run.id, ask=not json),
+        lambda: report(home, records.get(home, run.id), json=json, shown=terminal.last_streamed),
+    )
 
 
 def report(home: Home, run: Run, *, json: bool, shown: str = "") -> int:
