@@ -114,10 +114,10 @@ def test_fetch_brings_plain_files_from_inside_the_workspace_and_overwrites_none(
     assert box.result(job_id, "--fetch", "**/*.csv")["fetched"] == ["out/a b.csv", "out/deep/c.csv"]
     assert (crew.work / "out" / "a b.csv").read_bytes() == b"\0\xffout/a b.csv"
     assert box.result(job_id, "--fetch", "out/*.csv", "--to", "more")["fetched"] == ["more/out/a b.csv"]
-    for glob, said in {
-        "out/*": "exists already",
-        "door/*": "No file",
-        "../outside/*": "'..'",
-        "/*": "relative",
-    }.items():
+    for glob, said, code in (("out/*", "exists already", 2), ("door/*", "No file", 1)):
+        ran = crew("remote", "result", job_id, "--fetch", glob, "--json")
+        assert (ran.code, ran.json["status"], ran.json["fetched"]) == (code, "succeeded", [])
+        assert said in ran.json["fetch_error"]
+        assert said in ran.err
+    for glob, said in {"../outside/*": "'..'", "/*": "relative"}.items():
         assert said in box.result(job_id, "--fetch", glob)["error"]

@@ -127,14 +127,14 @@ def invoke(arguments: list[str]) -> int:
     except Exception as error:
         if "--debug" in options:
             raise
-        fault = _in_words(error)
+        fault = in_words(error)
         print(f"Error: {fault}" if "\nOptions:" not in str(fault) else fault, file=sys.stderr)
         if "--json" in arguments:
             print(json.dumps({"error": str(fault)}))
         return fault.exit_code
 
 
-def _in_words(error: Exception) -> NightcrewError:
+def in_words(error: Exception) -> NightcrewError:
     match error:
         case NightcrewError():
             return error
@@ -160,7 +160,7 @@ def main() -> NoReturn:
     if isinstance(sys.stdout, TextIOWrapper) and sys.stdout.encoding != "utf-8":
         sys.stdout.reconfigure(errors="backslashreplace")
     code = invoke(sys.argv[1:])
-    with suppress(OSError):
+    with suppress(OSError, KeyboardInterrupt):
         sys.stdout.flush()
         sys.stderr.flush()
     os._exit(code)  # all is committed, and taking the model layer apart would take a third of a second

@@ -21,6 +21,8 @@ from nightcrew.cli.common import (
     text_or_stdin,
     warn,
 )
+from nightcrew.cli.main import in_words
+from nightcrew.errors import NightcrewError
 from nightcrew.remote import fetch as fetching
 from nightcrew.remote import hosts, jobs, probe
 from nightcrew.remote.faults import RefusedError
@@ -142,8 +144,13 @@ def result(
     over = job["exit_status"] is not None
     if not json and over and job["output"]:
         say(job["output"])
+    fault = None
     if fetch and over:
-        job["fetched"] = list(map(str, asyncio.run(fetching.fetch(home, job["job_id"], fetch, to.expanduser()))))
+        try:
+            job["fetched"] = list(map(str, asyncio.run(fetching.fetch(home, job["job_id"], fetch, to.expanduser()))))
+        except (NightcrewError, OSError) as error:
+            fault = in_words(error)
+            job |= {"fetched": [], "fetch_error": str(fault)}
     if json:
         print_json(job)
     tell(
@@ -155,6 +162,9 @@ def result(
         *(f"Fetched {path}" for path in job.get("fetched", [])),
     ]:
         tell(line)
+    if fault:
+        tell(f"Error: {fault}", "red")
+        raise typer.Exit(fault.exit_code)
     raise typer.Exit(0 if job["success"] else 3 if jobs.find(home, job["job_id"]).waits_for_person else 1)
 
 
