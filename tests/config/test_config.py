@@ -3,8 +3,10 @@ import os
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic_ai.settings import ModelSettings as LibrarySettings
 
 from nightcrew.config.environment import MASK
+from nightcrew.config.settings import ModelSettings
 from nightcrew.text import decode
 from nightcrew.units import format_duration, parse_duration
 from tests.support.model import KEY, call
@@ -25,6 +27,9 @@ from tests.support.model import KEY, call
         ("a:\n\tb: 1", "config.yaml:2: This is not valid YAML"),
         ("model:\xa0a\ntimezone: UTC", "Line 1 holds a no-break space"),
         ("models: {a: {price: 0}}", "models.a.name: This is required"),
+        ("models: {a: {name: b, settings: {temprature: 1}}}", "Did you mean 'temperature'?"),
+        ("models: {a: {name: b, settings: {max_tokens: 9}}}", "set `max_output_tokens` beside"),
+        ("mcp_servers: {a: {env: {DEBUG: true}}}", "env.DEBUG: This must be text. Put it in quotes."),
         ("model: a\nmodel: b", "duplicate key"),
         ("model: wrok\nmodels: {work: {name: b}}", "Did you mean 'work'?"),
         ("model: opnai:gpt", "Did you mean 'openai'?"),
@@ -51,6 +56,25 @@ def test_a_number_may_come_from_a_variable_and_an_empty_key_is_left_out(crew, mo
     monkeypatch.setenv("AT_ONCE", "7")
     (crew.path / "config.yaml").write_text("channels:\ndaemon:\n  concurrency: ${AT_ONCE}\n")
     assert crew.home.config.daemon.concurrency == 7
+
+
+def test_model_settings_reach_the_request(crew, model, monkeypatch):
+    monkeypatch.setenv("WARMTH", "0.5")
+    settings = {"temperature": "${WARMTH}", "reasoning_effort": "high", "openai_user": "me", "extra_body": {"min_p": 1}}
+    crew.configure_model(settings=settings)
+    crew("run", "Go")
+    assert [model.last[key] for key in ("temperature", "reasoning_effort", "user", "min_p")] == [0.5, "high", "me", 1]
+
+
+@pytest.mark.parametrize(("effort", "thinking"), [("low", "low"), ("none", False)])
+def test_reasoning_effort_is_a_hosted_model_s_thinking(crew, effort, thinking):
+    crew.configure_model(provider="anthropic", settings={"reasoning_effort": effort})
+    assert crew.home.config.models["work"].settings == {"thinking": thinking}
+
+
+def test_model_settings_are_the_library_s_but_for_those_that_we_set():
+    theirs, ours = set(LibrarySettings.__annotations__), set(ModelSettings.model_fields)
+    assert theirs ^ ours == {"reasoning_effort", "max_tokens", "timeout", "request_timeout", "max_retries"}
 
 
 def test_the_form_of_every_section_in_the_manual_loads(crew):

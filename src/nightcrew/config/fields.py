@@ -134,6 +134,8 @@ def parse(model: type[M], data: object, variables: Mapping[str, str] | None = No
             problem = "This must be a mapping of keys to values."
         case "float_parsing" | "int_parsing":
             problem = f"'{fault['input']}' is not a {'whole ' if fault['type'] == 'int_parsing' else ''}number."
+        case "string_type" if isinstance(fault["input"], bool):
+            problem = "This must be text. Put it in quotes."
         case "missing":
             problem = "This is required. Add it."
         case "value_error":

@@ -2,12 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from nightcrew.config.fields import Count, Duration, Section, Url, Usd, Zone
+from nightcrew.config.fields import Count, Duration, InvalidError, Section, Strict, Url, Usd, Zone, parse
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Provider = Literal["anthropic", "openai", "google", "openrouter", "ollama", "openai-compatible", "local"]
+_OF_ONE_PROVIDER = ("anthropic_", "google_", "openai_", "openrouter_")
+_SET_ELSEWHERE = {"max_tokens": "max_output_tokens", "timeout": "request_timeout"}
 
 
 def _as_map(value: Any) -> Any:
@@ -33,6 +35,51 @@ def _free_if_zero(value: Any) -> Any:
     return {"input": 0, "output": 0} if value == 0 else value
 
 
+class ModelSettings(Strict):
+    """What pydantic-ai takes for any provider, and `reasoning_effort`."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    seed: int | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    logit_bias: dict[str, int] | None = None
+    stop_sequences: list[str] | None = None
+    parallel_tool_calls: bool | None = None
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    thinking: Any = None
+    thinking_summary: bool | None = None
+    citations: bool | None = None
+    cache: Any = None
+    service_tier: str | None = None
+    tool_choice: Any = None
+    framing_announcement: Any = None
+    first_event_timeout: float | None = None
+    extra_headers: dict[str, str] | None = None
+    extra_body: Any = None
+
+
+def _for_the_library(settings: dict[str, Any], info: ValidationInfo) -> dict[str, Any]:
+    """pydantic-ai passes over a key that it does not know, so they are checked here."""
+    if key := next(filter(_SET_ELSEWHERE.get, settings), None):
+        raise ValueError(f"In place of `{key}`, set `{_SET_ELSEWHERE[key]}` beside `settings`.")
+    own = {key: value for key, value in settings.items() if key.startswith(_OF_ONE_PROVIDER)}
+    try:
+        checked = parse(ModelSettings, {key: value for key, value in settings.items() if key not in own})
+    except InvalidError as error:
+        is_unknown = error.problem.startswith("Unknown key")
+        raise ValueError(f"{error}{' What only your server knows goes under `extra_body`.' * is_unknown}") from None
+    common = checked.model_dump(exclude_none=True)
+    if effort := common.pop("reasoning_effort", None):
+        # `thinking` is dropped for a model that pydantic-ai does not know to think, as most on a user's own server.
+        if info.data.get("provider") in ("openai-compatible", "ollama"):
+            common["openai_reasoning_effort"] = effort
+        else:
+            common["thinking"] = effort != "none" and effort
+    return common | own
+
+
 class Model(Section):
     provider: Provider = Field("openai-compatible", description="Whose API the model speaks.")
     name: str = Field(description="The model's name at its provider.")
@@ -44,7 +91,9 @@ class Model(Section):
     context_window: Count | None = Field(None, description="In tokens. Default: the known size, else 128,000.")
     max_output_tokens: Count = Field(4096, description="The longest reply.")
     request_timeout: Duration = Field(300, description="How long one request may take.")
-    settings: dict[str, Any] = Field({}, description="pydantic-ai model settings, such as `temperature` or `thinking`.")
+    settings: Annotated[dict[str, Any], AfterValidator(_for_the_library)] = Field(
+        {}, description="`temperature`, `reasoning_effort`, `extra_body` and pydantic-ai's other model settings."
+    )
 
 
 class Budget(Section):
