@@ -121,3 +121,9 @@ def test_fetch_brings_plain_files_from_inside_the_workspace_and_overwrites_none(
         assert said in ran.err
     for glob, said in {"../outside/*": "'..'", "/*": "relative"}.items():
         assert said in box.result(job_id, "--fetch", glob)["error"]
+
+
+def test_doctor_names_a_default_host_that_is_not_there(crew):
+    crew.configure(remote={"default_host": "gpus", "hosts": {"gpu": {"ssh_host": "box"}}})
+    ran = crew("doctor")
+    assert (ran.code, "remote.default_host: Unknown host 'gpus'. Did you mean 'gpu'?" in ran.out) == (1, True)

@@ -7,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import select
 
+from nightcrew.errors import unknown
 from nightcrew.home import Home
 from nightcrew.remote import hosts, slots
 from nightcrew.remote.faults import RefusedError
@@ -78,7 +79,10 @@ class Remote(Feature):
                 described[row["run_id"]]["host"] = row["host"]
 
     def examine(self, home: Home) -> Iterator[Finding]:
-        for alias in home.config.remote.hosts:
+        remote = home.config.remote
+        if (default := remote.default_host) and default.partition(":")[0] not in (*remote.hosts, hosts.AUTO):
+            yield Finding("remote", "failed", f"remote.default_host: {unknown('host', default, remote.hosts)}")
+        for alias in remote.hosts:
             try:
                 client = hosts.settings(home, alias).ssh_binary
             except RefusedError as error:
