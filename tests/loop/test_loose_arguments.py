@@ -41,3 +41,9 @@ def test_a_person_is_shown_options_as_a_list_and_ambiguous_text_is_refused(crew,
     assert crew("run", "Go").code == 3
     assert "options: Input should be a valid list" in model.last.results[0]
     assert crew.json("approvals", "list")[0]["args"]["options"] == ["a", "b"]
+
+
+def test_empty_text_still_gives_an_error_in_the_tool_s_own_words(crew, model):
+    model.says(call("cron_create", schedule="", prompt="Tidy."), call("report_failure", reason=""))
+    assert "gave no reason" in crew.json("run", "Go")["error"]
+    assert model.last.results == ["A job needs a `schedule` and a `prompt`."]

@@ -134,7 +134,7 @@ async def web_fetch(call: Call, url: str) -> str:
 @tool("database")
 def report_failure(reason: str) -> str:
     """End the run as failed, when the task cannot be done."""
-    raise Failed("agent", reason)
+    raise Failed("agent", reason.strip() or "The agent gave up, and gave no reason.")
 
 
 class _ShellTool(FunctionTool):

@@ -30,6 +30,8 @@ def create(
     conversation: str | None = None,
 ) -> dict[str, Any]:
     """Schedule `work`, which holds the prompt, the agent's rights, its `creator`, and the routes that it has."""
+    if not (schedule.strip() and work.prompt.strip()):
+        raise UsageError("A job needs a `schedule` and a `prompt`.")
     with home.db.write():
         if home.db.value(_LIVE) >= (limit := home.config.limits.agent_jobs):
             raise UsageError(f"Agents may keep {limit} jobs (limits.agent_jobs), and have that many. Delete one first.")
