@@ -1,4 +1,5 @@
 import json
+import resource
 import signal
 import threading
 from unittest import mock
@@ -92,3 +93,13 @@ def test_an_item_that_waits_for_a_person_holds_up_no_other_and_reaches_the_file_
         assert crew("runs", "resume", batch.column("run_id")[0]).code == 0
     eventually(lambda: status(crew) == "succeeded")
     assert batch.column("output") == ["Confirmed.", "Done.", "Done."]
+
+
+def test_a_shells_low_limit_of_open_files_does_not_bound_the_items_in_flight(crew, model, batch):
+    def few_files():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (32, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+    all_in_flight = threading.Barrier(32, timeout=60)
+    model.says(lambda asked: f"Number {all_in_flight.wait()}.")
+    assert crew.spawn(*batch.arguments(range(32), "--concurrency", 32), preexec_fn=few_files).wait() == 0
+    assert len(set(batch.column("output"))) == 32

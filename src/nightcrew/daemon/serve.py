@@ -4,10 +4,9 @@ import asyncio
 import gc
 import logging
 import os
-import resource
 import signal
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from logging.handlers import RotatingFileHandler
 from typing import IO
 
@@ -91,9 +90,6 @@ def _warm_up(home: Home) -> None:
         catalog.client(home, catalog.default_name(home))
     except NightcrewError as error:
         log.warning("%s", error)
-    with suppress(ValueError, OSError):  # each run in flight holds a connection
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 10240) if most > 0 else 10240, most))
     gc.freeze()
 
 
