@@ -5,7 +5,8 @@ import logging
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -21,6 +22,8 @@ from nightcrew.runs.worker import Worker
 
 REAP_EVERY = 2.0
 FOLLOW_POLL = 0.1
+# A process that stands in for a daemon takes what its runs wake, or a chain that fans out would start one for each.
+standing_in: ContextVar[Callable[..., None]] = ContextVar("standing_in")
 log = logging.getLogger(__name__)
 
 WAKEABLE = (runs.c.wake_at.is_not(None), runs.c.status != "running", runs.c.root == runs.c.id)
@@ -122,7 +125,7 @@ def hand_over(home: Home, run: Run) -> None:
     """See that a run which is due gets a worker: the daemon, or else a process that ends with the run."""
     runs_here = not home.db.shared or run.queue in owners.queues_here(home)
     if not run.finished and run.status != "running" and not owners.daemon_runs(home, run.queue) and runs_here:
-        home.db.after_commit(_StandIn(home), run.root)
+        home.db.after_commit(standing_in.get(_StandIn(home)), run.root)
 
 
 async def follow(home: Home, run_id: str, after: int = 0, *, through_outages: bool = True) -> AsyncIterator[Event]:
