@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from nightcrew.runs import plugins
+from nightcrew.runs import dispatch, plugins
 from nightcrew.runs.outcome import Parked
 from nightcrew.runs.tools import FunctionTool
 from tests.support.crew import eventually
@@ -103,3 +103,28 @@ def test_a_shells_low_limit_of_open_files_does_not_bound_the_items_in_flight(cre
     model.says(lambda asked: f"Number {all_in_flight.wait()}.")
     assert crew.spawn(*batch.arguments(range(32), "--concurrency", 32), preexec_fn=few_files).wait() == 0
     assert len(set(batch.column("output"))) == 32
+
+
+@pytest.mark.both_databases
+def test_items_that_are_answered_at_once_go_on_at_the_batchs_concurrency(crew, model, batch, monkeypatch):
+    spawned = []
+    monkeypatch.setattr(dispatch, "spawn", lambda home, *arguments: spawned.append(arguments))
+    (crew.path / "personas" / "default.toml").unlink()
+    model.follows(call("shell_exec", command="rm -f x"), "Done.")
+    assert batch("abcd", "--concurrency", 1).code == 3
+    crew("approvals", "approve", crew.json("approvals", "list")[0]["id"], "--always")
+    assert spawned == [("batch", "work", crew.json("batch", "status")["id"])]
+    crew(*spawned[0])
+    assert (batch.asked(), batch.column("status")) == ([*"abcdabcd"], ["succeeded"] * 4)
+
+
+def test_an_item_that_is_answered_while_its_batch_runs_does_not_wait_for_the_rest(crew, model, batch):
+    (crew.path / "personas" / "default.toml").unlink()
+    opened, gated = threading.Event(), call("shell_exec", command="rm -f x")
+    model.follows(lambda asked: gated if asked.prompt.startswith("a") else opened.wait(120) and "Later.", "Done.")
+    process = crew.spawn(*batch.arguments("ab", "--concurrency", 2))
+    crew.run_with("waiting")
+    crew("approvals", "approve", crew.json("approvals", "list")[0]["id"])
+    eventually(lambda: batch.column("output") == ["Done."])
+    opened.set()
+    assert (process.wait(), batch.column("output")) == (0, ["Done.", "Later."])

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sqlalchemy import Select, bindparam, or_, select
+from sqlalchemy import ColumnElement, Select, bindparam, or_, select
 
 from nightcrew.batch import operations, records, template
 from nightcrew.batch.faults import PASSING, shared_fault
@@ -30,7 +30,7 @@ from nightcrew.store.sharing import in_shared_commit
 POLL = 0.2
 WRITE_EVERY = 0.5
 OUTAGE_PAUSE = 60.0
-PRIORITY = -1  # for an item that the daemon's queue takes over after an approval
+PRIORITY = -1  # for an item that the daemon's queue takes over: it has expired, or its batch is stopped
 
 _CANCELLED = select(batches.c.cancel).where(batches.c.id == bindparam("id"))
 _BEGIN = items.update().where(items.c.batch_id == bindparam("batch"), items.c.position == bindparam("at"))
@@ -48,6 +48,7 @@ class Driver:
         self._flying: set[asyncio.Task[bool]] = set()
         self._landed = asyncio.Event()
         self._again: deque[Item] = deque()
+        self._parked: set[int] = set()  # the positions of the items that it left waiting for a person
         self._pause: dict[str, Any] | None = None
 
     async def drive(self) -> Batch:
@@ -84,15 +85,16 @@ class Driver:
         lifecycle.interrupt(self.home, held)
 
     async def _work(self) -> None:
-        writing = asyncio.create_task(self._keep_writing())
+        chores = [asyncio.create_task(chore) for chore in (self._keep_writing(), self._keep_taking_back())]
         try:
             await self._pass(records.each_item(self.home, self.batch.id, items.c.status.is_(None)))
             while not self._stopping and (stragglers := self._stragglers()):
+                self._parked -= {row["position"] for row in stragglers}
                 await self._pass(iter(stragglers))
         finally:
-            for task in (writing, *self._flying):
+            for task in (*chores, *self._flying):
                 task.cancel()
-            await asyncio.gather(writing, *self._flying, return_exceptions=True)
+            await asyncio.gather(*chores, *self._flying, return_exceptions=True)
 
     async def _pass(self, rows: Iterator[Item]) -> None:
         """Keep the room full until these items are through."""
@@ -116,11 +118,11 @@ class Driver:
     def _stopping(self) -> bool:
         return self.worker.draining or (self._pause is not None and not self.batch.cancel)
 
-    def _stragglers(self) -> list[Item]:
+    def _stragglers(self, *conditions: ColumnElement[bool]) -> list[Item]:
         """Items that were passed while they waited for a person, and have been answered or cancelled since."""
         due = or_(runs.c.status != "waiting", runs.c.wake_at <= time.time(), runs.c.cancel)
         begun = (items.c.batch_id == self.batch.id, *records.BEGUN)
-        query = select(items).select_from(records.WITH_RUNS).where(*begun, due)
+        query = select(items).select_from(records.WITH_RUNS).where(*begun, due, *conditions)
         if self.home.db.value(_CANCELLED, {"id": self.batch.id}):
             query = query.where(runs.c.status != "failed")
         return list(self.home.db.rows(query.limit(records.PAGE)))
@@ -165,7 +167,8 @@ class Driver:
             if due and run.status != "running":
                 run = await self.worker.drive(run.id)
             elif run.waits_for_person:
-                return await self._send_notices([run.id])
+                await self._send_notices([run.id])
+                return self._parked.add(row["position"])
             else:  # another worker has it, or it waits for a time
                 await asyncio.sleep(POLL)
                 lifecycle.reap(self.home)
@@ -192,6 +195,16 @@ class Driver:
         while self._output:
             await asyncio.sleep(WRITE_EVERY)
             self._write(Output.catch_up)
+
+    async def _keep_taking_back(self) -> None:
+        """An item that has its answer goes before those that have not begun."""
+        while True:
+            await asyncio.sleep(WRITE_EVERY)
+            for row in self._stragglers(runs.c.status == "queued") if self._parked else ():
+                if row["position"] in self._parked:
+                    self._parked.remove(row["position"])
+                    self._again.append(row)
+                    self._landed.set()
 
     def _write(self, step: Callable[[Output], None]) -> None:
         try:

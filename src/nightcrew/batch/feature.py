@@ -56,6 +56,13 @@ class Batches(Feature):
 
             wake(home, note["id"])  # to bring its output file up to date
 
+    def takes_over(self, home: Home, run: Run) -> bool:
+        if run.cancel or not run.waits_for_person or not (note := run.stored_spec.get("notes", {}).get("batch")):
+            return False
+        from nightcrew.batch.operations import take_back
+
+        return take_back(home, note["id"], note["index"], run.id)
+
     async def serve(self, home: Home) -> None:
         from nightcrew.batch.background import Service
 

@@ -150,6 +150,24 @@ def wake(home: Home, batch_id: str) -> Batch:
     return _announce(home, batch_id)
 
 
+def take_back(home: Home, batch_id: str, index: int, run_id: str) -> bool:
+    """Leave an answered item to its batch's driver, so that many which are answered at once keep its concurrency.
+
+    False if no driver will come, as after Ctrl-C. The item then goes on by itself.
+    """
+    unsettled = (items.c.batch_id == batch_id, items.c.position == index, items.c.run_id == run_id, *records.BEGUN)
+    with home.db.write():
+        if not home.db.row(select(items.c.run_id).where(*unsettled)):
+            return False
+        batch = records.get(home, batch_id)
+        if batch.status in ("waiting", "queued") and not batch.owner and not owners.is_stranded(home, batch.queue):
+            wake(home, batch.id)
+        elif not (batch.owner and owners.is_alive(home, batch.owner)):
+            return False
+        lifecycle.change(home, run_id, status="queued", error=None, wake_at=None)
+    return True
+
+
 def is_here(home: Home, batch: Batch) -> bool:
     return not home.db.shared or batch.queue in owners.queues_here(home)
 
@@ -179,7 +197,7 @@ def _announce(home: Home, batch_id: str) -> Batch:
     if batch.wake_at and (owners.daemon_runs(home, batch.queue) or not is_here(home, batch)):
         home.db.after_commit(home.bell.ring)
     elif batch.wake_at:
-        home.db.after_commit(lambda: dispatch.spawn(home, "batch", "work", batch_id))
+        home.db.after_commit(dispatch.Detached(home, ("batch", "work", batch_id)))
     return batch
 
 

@@ -112,20 +112,23 @@ def spawn(home: Home, *arguments: str) -> subprocess.Popen[bytes]:
 
 
 @dataclass(frozen=True)
-class _StandIn:
-    """Equal for one home, so that a transaction which wakes a thousand runs starts one process."""
+class Detached:
+    """Equal for one command, so that a transaction which wakes a thousand runs starts one process."""
 
     home: Home
+    command: tuple[str, ...]
 
-    def __call__(self, *roots: str) -> None:
-        spawn(self.home, "runs", "work", *dict.fromkeys(roots))
+    def __call__(self, *arguments: str) -> None:
+        spawn(self.home, *self.command, *dict.fromkeys(arguments))
 
 
 def hand_over(home: Home, run: Run) -> None:
     """See that a run which is due gets a worker: the daemon, or else a process that ends with the run."""
+    if any(feature.takes_over(home, run) for feature in home.features):
+        return
     runs_here = not home.db.shared or run.queue in owners.queues_here(home)
     if not run.finished and run.status != "running" and not owners.daemon_runs(home, run.queue) and runs_here:
-        home.db.after_commit(standing_in.get(_StandIn(home)), run.root)
+        home.db.after_commit(standing_in.get(Detached(home, ("runs", "work"))), run.root)
 
 
 async def follow(home: Home, run_id: str, after: int = 0, *, through_outages: bool = True) -> AsyncIterator[Event]:

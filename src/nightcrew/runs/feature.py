@@ -46,6 +46,10 @@ class Feature:
     def finished(self, home: Home, run: Run) -> None:
         """Inside the transaction that ends a run or one of its turns. Must not raise."""
 
+    def takes_over(self, home: Home, run: Run) -> bool:
+        """A run that stood still is due. True if this feature has seen to its worker, in place of the queue."""
+        return False
+
     def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
         """Add to the JSON of these runs, which are keyed by id."""
 
