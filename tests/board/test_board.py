@@ -1,4 +1,5 @@
 import time
+from unittest import mock
 
 import pytest
 import time_machine
@@ -95,3 +96,16 @@ def test_bad_cards_are_refused(crew):
     assert (untitled.code, "needs a title" in untitled.err) == (2, True)
     assert "in the past" in crew("board", "add", "x", "--at", "2020-03-01 09:00").err
     assert crew("board", "add", "x", "--model", "nope").code == 2
+
+
+@pytest.mark.both_databases
+def test_waiting_cards_take_no_turn_to_write_and_start_in_rounds_by_priority(crew, monkeypatch):
+    monkeypatch.setattr("nightcrew.board.feature.CARDS_A_ROUND", 2)
+    first = cards.add(crew.home, title="first")
+    later = [cards.add(crew.home, title="later", lane="ready", priority=n, depends_on=[first.id]) for n in range(3)]
+    with mock.patch.object(crew.home.db, "write", side_effect=AssertionError):
+        assert advance(crew.home) is None
+    cards.update(crew.home, first.id, lane="done")
+    assert advance(crew.home) <= time.time()
+    assert [cards.find(crew.home, card.id).lane for card in later] == ["ready", "running", "running"]
+    assert (advance(crew.home), cards.find(crew.home, later[0].id).lane) == (None, "running")

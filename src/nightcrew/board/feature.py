@@ -13,8 +13,13 @@ from nightcrew.runs.records import Run
 from nightcrew.text import clip
 
 RESULT_SHARE = 20_000
-_WAITING = cards.c.lane.in_(("scheduled", "ready"))
-_ANY_WAITING = select(cards.c.id).where(_WAITING).limit(1)
+CARDS_A_ROUND = 50  # then due jobs get their turn
+_WAITING = (
+    select(cards.c.id, cards.c.lane, cards.c.at, cards.c.depends_on)
+    .where(cards.c.lane.in_(("scheduled", "ready")))
+    .order_by(cards.c.priority.desc(), cards.c.created_at)
+)
+_NOT_DONE = select(cards.c.id).where(cards.c.lane.not_in(("done", "archived")))
 
 
 class Board(Feature):
@@ -34,16 +39,21 @@ class Board(Feature):
 
 def advance(home: Home) -> float | None:
     """Start the cards that can start, and return when the next scheduled one is due."""
-    if not home.db.row(_ANY_WAITING):
+    if not (waiting := home.db.rows(_WAITING)):
         return None
     now = time.time()
-    with home.db.write():
+    # The bell rings for every run, so a look at cards that must still wait is two reads, and takes no turn to write.
+    times = [row["at"] for row in waiting if row["lane"] == "scheduled" and row["at"]]
+    if any(at <= now for at in times):
         home.db.execute(cards.update().where(cards.c.lane == "scheduled", cards.c.at <= now).values(lane="ready"))
-        waiting = where(home, _WAITING)
-        for card in waiting:
-            if card.lane == "ready" and not unfinished(home, card):
-                _start(home, card)
-    return min((card.at for card in waiting if card.lane == "scheduled" and card.at), default=None)
+        return advance(home)
+    not_done = set(home.db.values(_NOT_DONE))
+    if free := [row["id"] for row in waiting if row["lane"] == "ready" and not_done.isdisjoint(row["depends_on"])]:
+        with home.db.write():
+            for card in where(home, cards.c.id.in_(free[:CARDS_A_ROUND]), cards.c.lane == "ready"):
+                if not unfinished(home, card):
+                    _start(home, card)
+    return now if len(free) > CARDS_A_ROUND else min(times, default=None)
 
 
 def _start(home: Home, card: Card) -> None:
