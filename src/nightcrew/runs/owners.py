@@ -5,6 +5,7 @@ On one machine a heartbeat would not do: a laptop that sleeps is silent, and not
 
 import fcntl
 import os
+import resource
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +15,7 @@ from nightcrew.home import Home
 from nightcrew.runs import heartbeat
 from nightcrew.runs.spec import ANY_MACHINE, this_machine
 
+OPEN_FILES = 10_240  # the most that macOS gives
 _identities: WeakKeyDictionary[Home, tuple[str, IO[str]]] = WeakKeyDictionary()
 
 
@@ -41,6 +43,7 @@ def is_locked(path: Path) -> bool:
 def me(home: Home) -> str:
     """This process's name as an owner."""
     if home not in _identities:
+        _allow_many_files()
         folder = home.path / "owners"
         for stale in folder.glob("*@*"):
             if not is_locked(stale):
@@ -56,6 +59,14 @@ def me(home: Home) -> str:
         if home.db.shared:
             heartbeat.start(home, name)
     return _identities[home][0]
+
+
+def _allow_many_files() -> None:
+    """Each run or delivery in flight holds a connection or pipes, and a shell's own limit may be as low as 256."""
+    now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < now < OPEN_FILES:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, OPEN_FILES) if most > 0 else OPEN_FILES, most))
 
 
 def is_alive(home: Home, owner: str) -> bool:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import resource
 import time
 from contextlib import suppress
 
@@ -19,16 +18,7 @@ from nightcrew.store.sharing import in_shared_commit
 from nightcrew.units import format_duration
 
 CANCEL_POLL = 0.2
-OPEN_FILES = 10_240  # the most that macOS gives
 log = logging.getLogger(__name__)
-
-
-def _allow_many_files() -> None:
-    """Each run in flight holds a connection and its commands' pipes, and a shell's own limit may be as low as 256."""
-    now, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 < now < OPEN_FILES:
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, OPEN_FILES) if most > 0 else OPEN_FILES, most))
 
 
 class Worker:
@@ -37,7 +27,6 @@ class Worker:
         self.draining = False
         self.driving: dict[str, asyncio.Task[str] | None] = {}
         self._watcher: asyncio.Task[None] | None = None
-        _allow_many_files()
 
     async def drive(self, run_id: str) -> Run:
         """Work on a run until its turn ends or it parks. Returns at once if another worker has it.
