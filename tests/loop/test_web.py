@@ -71,3 +71,10 @@ def test_what_is_no_page_is_an_error_in_words(site, fetch):
     assert "404" in fetch(f"{site.url}/gone")
     assert "redirects more than" in fetch(f"{site.url}/loop")
     assert "Only http" in fetch("file:///notes.txt")
+
+
+@pytest.mark.parametrize("entry", ["http://nas.local", "10.0.0.0/8", "*.local"])
+def test_an_entry_that_would_allow_nothing_is_refused(crew, entry):
+    crew.configure(web_fetch={"allow_private": [entry]})
+    refused = crew("run", "Go")
+    assert (refused.code, f"'{entry}' is no host" in refused.err) == (2, True)

@@ -190,8 +190,16 @@ class Execution(Section):
     modal: Modal = Field(default_factory=Modal)
 
 
+def _bare_hosts(hosts: list[str]) -> list[str]:
+    if wrong := next((host for host in hosts if "/" in host or "*" in host), None):
+        raise ValueError(f"'{wrong}' is no host. Write each as nas.local or 10.0.0.5:8080, with no URL or range.")
+    return [host.lower() for host in hosts]
+
+
 class WebFetch(Section):
-    allow_private: Names = Field([], description="Hosts on private or loopback addresses that the tool may read.")
+    allow_private: Annotated[Names, AfterValidator(_bare_hosts)] = Field(
+        [], description="Hosts on private or loopback addresses that the tool may read."
+    )
 
 
 class Channel(Section):
