@@ -10,7 +10,7 @@ import time_machine
 
 from nightcrew.errors import ConflictError
 from nightcrew.policy import approvals, audit, grants
-from nightcrew.runs import dispatch, lifecycle
+from nightcrew.runs import dispatch, lifecycle, records
 from nightcrew.runs.spec import RunSpec
 from tests.support.model import call
 
@@ -150,6 +150,13 @@ def test_a_batch_asks_in_place_and_always_answers_for_the_items_after(crew, gate
     code, screen = at_a_terminal(crew, ["batch", "run", "--input", "in.txt", "--prompt", "Count"], "n", "a")
     assert (code, gated.read_text(), screen.count("Run it?")) == (0, "x\n" * 3, 2)
     assert "4 of 4 succeeded" in screen
+
+
+def test_a_daemon_leaves_items_that_are_answered_in_place_to_their_batch(crew, gated):
+    crew.daemon()
+    (crew.work / "in.txt").write_text("a\nb\nc")
+    code, _ = at_a_terminal(crew, ["batch", "run", "--input", "in.txt", "--prompt", "Count"], "y", "a")
+    assert (code, [run.background for run in records.newest(crew.home)]) == (0, [False] * 3)
 
 
 @pytest.mark.both_databases

@@ -164,8 +164,14 @@ def take_back(home: Home, batch_id: str, index: int, run_id: str) -> bool:
             wake(home, batch.id)
         elif not (batch.owner and owners.is_alive(home, batch.owner)):
             return False
-        lifecycle.change(home, run_id, status="queued", error=None, wake_at=None)
+        leave_to_driver(home, run_id)
     return True
+
+
+def leave_to_driver(home: Home, run_id: str) -> None:
+    """Make an answered item ready with no time to wake, so that no dispatcher takes it."""
+    parked = (runs.c.id == run_id, runs.c.status == "waiting", runs.c.reason.is_(None))
+    home.db.execute(runs.update().where(*parked).values(status="queued", error=None, wake_at=None))
 
 
 def is_here(home: Home, batch: Batch) -> bool:

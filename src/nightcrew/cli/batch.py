@@ -27,8 +27,6 @@ from nightcrew.config.fields import parse
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
 from nightcrew.policy import approvals
-from nightcrew.runs import lifecycle
-from nightcrew.runs import records as run_records
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import as_text
 from nightcrew.text import clip, decode, one_line
@@ -189,7 +187,7 @@ def cancel(batch_id: BatchId = None, json: Json = False) -> None:
         time.sleep(0.05)
     if json:
         return print_json(records.describe(home, batch))
-    say(f"Batch {batch.id} {f'is {batch.status}' if batch.finished_at else 'will end when its driver answers'}.")
+    say(f"Batch {batch.id} {f'is {batch.status}' if batch.finished_at else 'is ending: see `nightcrew batch status`'}.")
 
 
 @app.command(hidden=True)
@@ -229,7 +227,7 @@ async def _ask(home: Home, batch: Batch) -> bool:
             tell(f"\nItem {row['position']}: {one_line(as_text(row['item']))}")
             if not await ask_pending(home, row["run_id"]):
                 break
-            lifecycle.wake(home, run_records.get(home, row["run_id"]))
+            operations.leave_to_driver(home, row["run_id"])
             settled = True
     return settled
 
