@@ -160,7 +160,8 @@ def test_a_daemon_leaves_items_that_are_answered_in_place_to_their_batch(crew, g
 
 
 @pytest.mark.both_databases
-def test_a_batch_that_waits_sends_a_few_notices_with_no_daemon(crew, gated, chats):
+def test_a_batch_that_waits_sends_a_few_notices_in_order_with_no_daemon(crew, gated, chats):
+    chats.fault = lambda request: time.sleep(0 if "More of its batch" in request.json["text"] else 0.4)
     crew.configure(approvals={"notify": "notify:telegram"})
     ran = crew("batch", "run", "--input", "-", "--prompt", "Count", stdin=b"a\n" * 7)
     assert (ran.code, len(crew.json("approvals", "list"))) == (3, 7)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, bindparam, or_, select
+from sqlalchemy import ColumnElement, bindparam, or_, select
 
 from nightcrew.batch import operations, records, template
 from nightcrew.batch.faults import PASSING, shared_fault
@@ -45,6 +45,8 @@ class Driver:
         self.worker = Worker(home, background=False, observer=self.throttle)
         self._spec = RunSpec.model_validate(batch.spec)
         self._output = Output(home, batch, batch.output) if batch.output else None
+        its_runs = select(items.c.run_id).where(items.c.batch_id == batch.id)
+        self._courier = Courier(home, outbox.c.run_id.in_(its_runs))  # one for all items, so that notices keep order
         self._flying: set[asyncio.Task[bool]] = set()
         self._landed = asyncio.Event()
         self._again: deque[Item] = deque()
@@ -59,7 +61,7 @@ class Driver:
                     await self._work()
             finally:
                 self._release()
-            await self._send_notices(select(items.c.run_id).where(items.c.batch_id == self.batch.id))
+            await self._send_notices()
         return records.get(self.home, self.batch.id)
 
     def _claim(self) -> bool:
@@ -167,7 +169,7 @@ class Driver:
             if due and run.status != "running":
                 run = await self.worker.drive(run.id)
             elif run.waits_for_person:
-                await self._send_notices([run.id])
+                await self._send_notices()
                 return self._parked.add(row["position"])
             else:  # another worker has it, or it waits for a time
                 await asyncio.sleep(POLL)
@@ -181,10 +183,10 @@ class Driver:
         elif fault:
             self._stop(run.error, passing=fault in PASSING)
 
-    async def _send_notices(self, run_ids: list[str] | Select[Any]) -> None:
+    async def _send_notices(self) -> None:
         """Those about approvals and budgets, if there is no daemon to do it."""
         if not owners.daemon_runs(self.home):
-            await Courier(self.home, outbox.c.run_id.in_(run_ids)).flush()
+            await self._courier.flush()
 
     def _stop(self, error: str | None, *, passing: bool = False) -> None:
         """Start no more items. A batch that nobody watches tries again by itself after an outage."""
