@@ -31,8 +31,10 @@ AWKWARD = [
     "%s",
     " ",
 ]
-# The brackets keep the search from finding itself.
-SLEEPERS = "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ' | grep -o 'slee[p] {}' | wc -l"
+# The brackets keep a search from finding itself.
+COUNT = "cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' _ | grep -o '{}' | wc -l"
+ASLEEP = COUNT.format("slee[p]_{}")
+SLEEPERS = COUNT.format("sleep[_ ]{}")  # also the shells that have it in their script, and may not have got there
 
 
 @pytest.fixture(params=[*REAL, *CLOUDS])
@@ -81,11 +83,19 @@ async def sh(backend, command, **options):
     return done.exit_code, bytes(done.stdout), bytes(done.stderr)
 
 
-async def until_sleeping(backend, long, count):
+async def until_found(backend, search, count):
     deadline = time.monotonic() + 30
-    while not count(int((await sh(backend, SLEEPERS.format(long), tag="look"))[1])):
+    while not count(int((await sh(backend, search, tag="look"))[1])):
         assert time.monotonic() < deadline
         await asyncio.sleep(0.05)
+
+
+async def until_sleeping(backend, long, at_least=1):
+    await until_found(backend, ASLEEP.format(long), lambda count: count >= at_least)
+
+
+async def until_gone(backend, long):
+    await until_found(backend, SLEEPERS.format(long), lambda count: count == 0)
 
 
 def sleeping_here(long):
@@ -150,20 +160,39 @@ def test_a_time_out_and_a_cancel_kill_the_far_side_and_nothing_else(on, long, cl
         await shell.start(backend, f"sleep {long + 1}", tag="other")
         tree = f"sh -c 'sleep {long} & setsid sleep {long} & env -i sleep {long} & sleep {long}'"
         running = asyncio.create_task(sh(backend, f"echo begun; {tree}", timeout=50))
-        await until_sleeping(backend, long, lambda count: count >= 4)
+        await until_sleeping(backend, long, at_least=4)
         clock.jump(50)
         assert await running == (None, b"begun\n", b"")
-        await until_sleeping(backend, long, lambda count: count == 0)
+        await until_gone(backend, long)
 
         running = asyncio.create_task(sh(backend, tree))
-        await until_sleeping(backend, long, lambda count: count >= 4)
+        await until_sleeping(backend, long, at_least=4)
         running.cancel()
         await asyncio.wait([running])
-        await until_sleeping(backend, long, lambda count: count == 0)
+        await until_gone(backend, long)
 
         assert (await sh(backend, f"sleep {long}", timeout=0.001))[0] is None
-        await until_sleeping(backend, long, lambda count: count == 0)
-        await until_sleeping(backend, long + 1, bool)
+        await until_gone(backend, long)
+        await until_sleeping(backend, long + 1)
+
+
+@pytest.mark.parametrize("place", [kind for kind in (*REAL, *CLOUDS) if kind != "local"], indirect=True)
+def test_output_that_comes_while_the_kill_is_on_its_way_is_kept(on, long, clock):
+    @on
+    async def _(backend):
+        kill = backend.kill
+
+        async def slow_kill(tag):
+            await sh(backend, "touch go", tag="look")
+            await until_sleeping(backend, long)
+            await kill(tag)
+
+        backend.kill = slow_kill
+        waits = "until rm go 2>/dev/null; do sleep 0.05; done; echo late"
+        running = asyncio.create_task(sh(backend, f"sleep {long + 1} & {waits}; sleep {long}", timeout=50))
+        await until_sleeping(backend, long + 1)
+        clock.jump(50)
+        assert await running == (None, b"late\n", b"")
 
 
 def test_children_and_background_commands_outlast_a_call_and_a_park_but_not_the_run(opened, long):
@@ -173,7 +202,7 @@ def test_children_and_background_commands_outlast_a_call_and_a_park_but_not_the_
             await shell.start(backend, "echo early; until rm go 2>/dev/null; do sleep 0.05; done; exit 4", tag="2.0")
             assert (await shell.status(backend, "2.0", wait=0)).exit_code is None
         async with opened() as backend:
-            await until_sleeping(backend, long, bool)
+            await until_sleeping(backend, long)
             await shell.write(backend, "go", b"")
             assert await shell.status(backend, "2.0", wait=60) == shell.Background(4, "early\n")
             assert await shell.status(backend, "9.9", wait=0) is None

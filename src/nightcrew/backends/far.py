@@ -8,6 +8,7 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, Literal
 
@@ -119,9 +120,8 @@ class Far(ABC):
         carrier = self._send(exchange, exchange.request(argv, self.directory, variables) + stdin)
         try:
             if not await _within(timeout, exchange.over):
-                done = exchange.result()
-                await self._abort(exchange, carrier, tag)
-                return done
+                await self._abort(exchange, carrier, tag, for_output=_SETTLE_SECONDS)
+                return replace(exchange.result(), exit_code=None)
         except asyncio.CancelledError:
             with suppress(BackendError):
                 await self._abort(exchange, carrier, tag)
@@ -224,10 +224,11 @@ class Far(ABC):
         carrier.add_done_callback(self._carriers.discard)
         return carrier
 
-    async def _abort(self, exchange: Exchange, carrier: asyncio.Task[None], tag: str) -> None:
+    async def _abort(self, exchange: Exchange, carrier: asyncio.Task[None], tag: str, for_output: float = 0) -> None:
         await _within(_SETTLE_SECONDS, exchange.begun)  # or the kill might get there before the program
         try:
             await self.kill(tag)
+            await _within(for_output, exchange.over)  # its last words may still be on their way
         finally:
             await _cancel(carrier)
 
