@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -15,6 +16,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # A shell starts a background job with SIGINT ignored, and the processes that tests interrupt would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+gc.set_threshold(50_000)  # the SDKs make millions of objects that all stay
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import sys
 
 from sqlalchemy import Engine, event
 
-from nightcrew.cli.main import invoke
+from nightcrew.cli.main import main
 
 side, point = sys.argv[1:]
 SIGNS = {
@@ -40,4 +40,5 @@ def after(connection, cursor, statement, *_):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
-invoke(["daemon", "run", "--quiet"])
+sys.argv[1:] = ["daemon", "run", "--quiet"]
+main()

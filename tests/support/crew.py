@@ -25,10 +25,12 @@ TRUSTING_PERSONA = '[persona]\nid = "default"\n[persona.approval]\ndefault_polic
 
 def eventually(condition, patience=60):
     """The condition's first true value. The patience is for a busy machine: no test is about speed."""
-    deadline = time.monotonic() + patience
+    deadline, spent = time.monotonic() + patience, time.thread_time()
     while not (value := condition()):
         assert time.monotonic() < deadline, "It did not happen in time."
-        time.sleep(0.03)
+        # A costly look is a rare one, or looking would take the core from what is looked for.
+        time.sleep(min(0.03 + 10 * (time.thread_time() - spent), 0.3))
+        spent = time.thread_time()
     return value
 
 
