@@ -3,7 +3,7 @@
 from sqlalchemy import BigInteger, Column, Double, Integer, MetaData, String, Table
 
 # The newest revision under migrations/versions. Naming it here spares every command the import of Alembic.
-FORMAT = "0001"
+FORMAT = "0002"
 
 metadata = MetaData(
     naming_convention={"ix": "%(table_name)s_by_%(column_0_N_name)s", "uq": "%(table_name)s_one_%(column_0_N_name)s"}

@@ -1,0 +1,15 @@
+"""The second format."""
+
+from importlib import import_module
+
+revision = "0002"
+down_revision = "0001"
+
+STEPS: list[str] = [
+    # Modules of `format2`, each with an `upgrade()`.
+]
+
+
+def upgrade() -> None:
+    for step in STEPS:
+        import_module(f"nightcrew.store.migrations.format2.{step}").upgrade()
