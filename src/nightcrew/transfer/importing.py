@@ -12,7 +12,7 @@ from nightcrew.delivery.routes import check_routes, parse_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.schedule import jobs
-from nightcrew.transfer import crontab, hermes, native, openclaw
+from nightcrew.transfer import crontab, hermes, native, openclaw, storing
 from nightcrew.transfer.arrival import Arrival, job_name
 from nightcrew.units import iso
 
@@ -119,7 +119,7 @@ def _store(home: Home, arrival: Arrival, file: Path, cwd: Path) -> dict[str, Any
         try:
             for key in ("output", "on_failure"):
                 parse_routes(options.get(key) or "")
-            job, lack = jobs.put(home, old, options, paused=arrival.paused, anchor=arrival.anchor)
+            job, lack = storing.put(home, old, options, paused=arrival.paused, anchor=arrival.anchor)
         except UsageError as error:
             if arrival.line:
                 raise _refusal(file, arrival.line, f"The job '{arrival.name}': {error}") from None
