@@ -2,23 +2,47 @@
 
 import os
 import re
+from codecs import BOM_UTF8
+from contextlib import suppress
 from pathlib import Path
 
 from nightcrew.errors import UsageError
 
 FILE_LIMIT = 2_000_000
+_NEAR_TIE = 2
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def encoding_of(data: bytes) -> str:
+    """The codec that reads these bytes, and drops a BOM. They may be the start of a file, cut anywhere.
+
+    What is no text at all gets a codec too: it then fails to decode, or holds a NUL.
+    """
+    if b"\0" not in data and data.decode(errors="ignore").encode() == data:  # most files; chardet takes 0.1 s to load
+        return "utf-8-sig" if data.startswith(BOM_UTF8) else "utf-8"
+    from chardet import EncodingEra, detect_all
+
+    if b"\0" not in data:  # chardet weighs only the start, and plain lines there tell it nothing
+        data = b"".join(line for line in data.splitlines(keepends=True) if not line.isascii())
+    guesses = detect_all(
+        data,
+        ignore_threshold=True,
+        encoding_era=EncodingEra.MODERN_WEB,
+        max_bytes=len(data),
+        prefer_superset=True,
+        compat_names=False,
+    )
+    # A lone £ rates Windows-1250 at 1.3 times Windows-1252, while a true Windows-1250 text leads by 6 times or more.
+    best = max(guesses, key=lambda guess: guess["confidence"] * (_NEAR_TIE if guess["encoding"] == "cp1252" else 1))
+    return best["encoding"] or "cp1252"
 
 
 def decode(data: bytes, source: object) -> str:
     """The text of a file as editors and spreadsheets save it, with plain line ends."""
-    from charset_normalizer import from_bytes
-
-    matches = from_bytes(data, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=10)
-    match = min(matches, key=lambda match: match.encoding == "cp1252", default=None)  # valid Unicode is no accident
-    if match is None or "\0" in (text := str(match)):
-        raise UsageError(f"{source} is not a text file. Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
+    with suppress(UnicodeDecodeError):
+        if "\0" not in (text := data.decode(encoding_of(data))):
+            return re.sub(r"\r\n?", "\n", text)
+    raise UsageError(f"{source} is not a text file. Save it as UTF-8.")
 
 
 def read_text(path: Path, limit: int = FILE_LIMIT) -> str:
