@@ -22,11 +22,10 @@ def fill(home):
     """Each run has a delivery and a row in the audit trail, and one in twenty failed."""
     furnish(home)
     now = time.time()
-    for number in range(JOBS):
-        jobs.add(home, name=f"job-{number}", schedule=f"{number} 3 * * *", prompt="Look after things.")
+    made = [jobs.add(home, name=f"job-{n}", schedule=f"{n} 3 * * *", prompt="Look after things.") for n in range(JOBS)]
     past = [
         past_run(
-            f"job-{n % JOBS}", now - n * DAYS * 86400 / RUNS, "All is well. " * 40, None if n % 20 else ("check", "No.")
+            made[n % JOBS], now - n * DAYS * 86400 / RUNS, "All is well. " * 40, None if n % 20 else ("check", "No.")
         )
         for n in range(RUNS)
     ]

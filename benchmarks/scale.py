@@ -32,7 +32,8 @@ def fill(crew, job_count, run_count):
             for n in range(start, min(start + 5000, run_count)):
                 times = dict.fromkeys(("created_at", "due_at", "started_at", "finished_at"), now - 60 * n)
                 owner = "probe" if n % 2 else names[n // 2 % len(names)]
-                past.append(run | times | {"id": f"{n:016x}", "root": f"{n:016x}", "job": owner})
+                whose = {"job": owner, "job_id": job["id"] if n % 2 else owner}
+                past.append(run | times | whose | {"id": f"{n:016x}", "root": f"{n:016x}"})
             db.execute(runs.insert(), past)
             db.execute(events.insert(), [event | {"run_id": row["id"]} for row in past for event in journal])
             deliveries = [

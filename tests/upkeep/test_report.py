@@ -20,12 +20,13 @@ def test_the_page_tells_what_ran_failed_waits_was_not_delivered_and_cost(crew, m
     past_run("asks", 3, "waiting", error="May I push?")
     past_run("killed", 3, "interrupted")
     past_run("long-ago", 2, "failed", reason="loop", error="Old news.")
-    past_run("late", 0, "skipped", job="news", reason="missed", error="3 slots were missed.")
-    past_run("calm", 0, "skipped", job="news", reason="gate", error="Nothing changed.")
+    news = {"job": "news", "job_id": crew.json("cron", "show", "news")["id"]}
+    past_run("late", 0, "skipped", **news, reason="missed", error="3 slots were missed.")
+    past_run("calm", 0, "skipped", **news, reason="gate", error="Nothing changed.")
     outbox.post(crew.home, [Route("file", "out.md")], Message("m", "t", "x", 0, {}), kind="result", run_id=good["id"])
 
     page = crew.json("report")
-    assert page["jobs"][0] == {"job": "news", "counts": {"succeeded": 1, "failed": 1, "skipped": 2}}
+    assert page["jobs"][0] == news | {"counts": {"succeeded": 1, "failed": 1, "skipped": 2}}
     ids = [[run["id"] for run in page[key]] for key in ("failed", "waiting", "stalled")]
     assert ids == [[bad["id"]], ["asks"], ["killed"]]
     assert page["cost_usd"] == pytest.approx(good["usage"]["cost_usd"])

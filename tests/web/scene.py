@@ -25,7 +25,7 @@ FAILURES = {
 
 def past_run(job, at, output, failure=None):
     run_id, (reason, error) = f"{random.getrandbits(64):016x}", failure or (None, None)
-    row = {"id": run_id, "root": run_id, "job": job, "spec": {"prompt": "Look after things."}, "queue": "any"}
+    row = {"id": run_id, "root": run_id, **job.stamp, "spec": {"prompt": "Look after things."}, "queue": "any"}
     row |= {"status": "failed" if failure else "succeeded", "reason": reason, "error": error, "background": True}
     row |= {"output": None if failure else output, "cost": random.randrange(10**7, 9 * 10**7)}
     return row | {"created_at": at, "started_at": at, "finished_at": at + 20}
@@ -36,7 +36,7 @@ def furnish(home):
     for name, (schedule, period, output) in JOBS.items():
         prompt = "Look at what changed since {last_run}, and tell me in five lines."
         job = jobs.add(home, name=name, schedule=schedule, prompt=prompt, webhook=name == "uptime-watch")
-        past = [past_run(name, job.next_at - n * period, output, FAILURES.get((name, n))) for n in range(1, 30)]
+        past = [past_run(job, job.next_at - n * period, output, FAILURES.get((name, n))) for n in range(1, 30)]
         home.db.execute(runs.insert(), past)
     jobs.add(home, name="weekly-digest", schedule="0 17 * * FRI", prompt="Sum up the week.", paused=True)
     days = [str(ledger.today(home) - timedelta(back)) for back in range(30)]

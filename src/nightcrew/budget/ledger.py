@@ -23,6 +23,7 @@ from sqlalchemy import (
 
 from nightcrew.home import Home
 from nightcrew.runs.journal import Usage
+from nightcrew.runs.tables import runs
 from nightcrew.store.schema import Money, Serial, Time, metadata
 
 # No foreign key leads to runs: the ledger outlives them.
@@ -34,6 +35,8 @@ ledger = Table(
     Column("persona", String, nullable=False),
     Column("run_id", String),
     Column("root", String, index=True),
+    Column("job_id", String),  # of the root, so a job's cost takes in its subagents'
+    Column("job", String),  # its name at the time
     Column("model", String, nullable=False),
     Column("input_tokens", BigInteger, nullable=False),
     Column("output_tokens", BigInteger, nullable=False),
@@ -109,7 +112,9 @@ class Spend:
 
 _days = daily_spend.c
 _WHOSE = or_(bindparam("who", type_=String).is_(None), _days.persona == bindparam("who"))
-_APPEND = ledger.insert()
+_APPEND = ledger.insert().values(
+    {name: select(runs.c[name]).where(runs.c.id == bindparam("of")).scalar_subquery() for name in ("job_id", "job")}
+)
 _OPEN_DAY = daily_spend.insert()
 _ADD_TO_DAY = (
     daily_spend.update()
@@ -134,7 +139,7 @@ def append(home: Home, payer: Payer, model: str, usage: Usage, *, estimated: boo
     whose = {"persona": payer.persona, "run_id": payer.run_id, "root": payer.root, "model": model}
     day, cost, unpriced = str(today(home)), usage.cost or 0, int(usage.cost is None)
     with home.db.write():
-        home.db.execute(_APPEND, whose | asdict(usage) | {"at": time.time(), "estimated": estimated})
+        home.db.execute(_APPEND, whose | asdict(usage) | {"at": time.time(), "estimated": estimated, "of": payer.root})
         if not home.db.execute(_ADD_TO_DAY, {"on": day, "who": payer.persona, "more": cost, "unpriced": unpriced}):
             home.db.execute(_OPEN_DAY, {"day": day, "persona": payer.persona, "cost": cost, "unpriced_calls": unpriced})
 

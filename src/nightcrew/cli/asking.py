@@ -72,7 +72,7 @@ async def ask_pending(home: Home, run_id: str) -> bool:
 async def _ask(home: Home, approval: Approval) -> bool:
     if not _waits(home, approval):
         return True
-    if grants.covers(home, approval.persona or "", approval.job, approval.tool, approval.subject):
+    if grants.covers(home, approval.persona or "", approval.job_id, approval.tool, approval.subject):
         with suppress(ConflictError):  # "always" was said to the same call a moment ago
             approvals.approve(home, approval.id, by=this_user(), wake=False)
         return True

@@ -216,6 +216,10 @@ def pause(name: Name, json: Json = False) -> None:
     home = open_home()
     job = jobs.pause(home, name)
     print_json(jobs.describe(home, [job])[0]) if json else say(f"Paused {job.name}.")
+    for run in jobs.open_runs(home, job.id):
+        tell(f"Its run {run.id} is {run.status}, and may still deliver. `nightcrew runs cancel {run.id}` stops it.")
+    if names := ", ".join(follower.name for follower in jobs.followers(home, job)):
+        tell(f"These jobs follow it, and get nothing from it while it does not run: {names}.")
 
 
 @app.command()
@@ -227,11 +231,14 @@ def resume(name: Name, json: Json = False) -> None:
 
 @app.command()
 def remove(name: Name, json: Json = False) -> None:
-    """Delete a job. Its past runs stay."""
+    """Delete a job, and cancel its open runs. Its past runs stay."""
     home = open_home()
     [described] = jobs.describe(home, [jobs.find(home, name)])
+    cancelled = jobs.open_runs(home, described["id"])
     jobs.remove(home, name)
     print_json(described) if json else say(f"Removed {described['name']}.")
+    if cancelled:
+        tell(f"Cancelled what it had open: {', '.join(run.id for run in cancelled)}.")
 
 
 @app.command()
@@ -261,7 +268,8 @@ def history(
 
 def _runs_of(home: Home, name: str) -> Any:
     """A job that was removed still has its runs."""
-    return runs.c.job == (name if records.newest(home, runs.c.job == name, limit=1) else jobs.find(home, name).name)
+    named = jobs.runs_of(home, name)
+    return named if records.newest(home, named, limit=1) else runs.c.job_id == jobs.find(home, name).id
 
 
 @app.command("next")

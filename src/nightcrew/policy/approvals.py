@@ -2,7 +2,9 @@
 
 import json
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text, bindparam, literal_column, select
@@ -23,6 +25,7 @@ State = Literal["pending", "approved", "denied", "executed", "failed"]
 QUESTION = "ask_human"
 EXPIRY, RUN_END = "expiry", "the run's end"  # what denies an entry that no person did
 RESULT_SHARE = 2000
+STEP = 50  # entries settled in one transaction
 
 approvals = Table(
     "approvals",
@@ -31,7 +34,8 @@ approvals = Table(
     run_key(),
     Column("key", String, nullable=False),
     Column("root", String, nullable=False),
-    Column("job", String, index=True),
+    Column("job_id", String, index=True),
+    Column("job", String),  # its name, to show
     Column("persona", String),
     Column("client_id", String, nullable=False),
     Column("tool", String, nullable=False),
@@ -60,6 +64,7 @@ class Approval:
     run_id: str
     key: str
     root: str
+    job_id: str | None
     job: str | None
     persona: str | None
     client_id: str
@@ -139,11 +144,11 @@ def enqueue(
         if found := newest(home, approvals.c.id == approval_id):
             return found[0]
         now, patience = time.time(), home.config.approvals.expire_after
-        job = records.get(home, run.root).job
-        row = {"id": approval_id, "run_id": run.id, "key": key, "root": run.root, "job": job, "state": "pending"}
+        root = records.get(home, run.root)
+        row = {"id": approval_id, "run_id": run.id, "key": key, "root": run.root, "state": "pending"}
         row |= {"persona": persona or records.get(home, run.id).spec.persona, "client_id": client_id or run.spec.agent}
-        row |= {"summary": one_line(home.env.mask(main))}
-        earlier = _unanswered_before(home, job, tool, since=now - patience) if job else None
+        row |= {"summary": one_line(home.env.mask(main)), "job_id": root.job_id, "job": root.job}
+        earlier = _unanswered_before(home, root.job_id, tool, since=now - patience) if root.job_id else None
         series = {"hit_count": earlier.hit_count + 1, "told_at": earlier.told_at} if earlier else {"hit_count": 1}
         times = {"enqueued_at": now, "expires_at": now + patience}
         approval = Approval(**home.db.rows(approvals.insert().returning(approvals), told | row | series | times)[0])
@@ -151,9 +156,9 @@ def enqueue(
     return approval
 
 
-def _unanswered_before(home: Home, job: str, tool: str, since: float) -> Approval | None:
+def _unanswered_before(home: Home, job_id: str, tool: str, since: float) -> Approval | None:
     """The entry of a run of this job that a newer slot has replaced. One notice stands for them all."""
-    for earlier in newest(home, approvals.c.job == job, approvals.c.tool == tool, limit=1):
+    for earlier in newest(home, approvals.c.job_id == job_id, approvals.c.tool == tool, limit=1):
         replaced = home.db.value(select(runs.c.cancel).where(runs.c.id == earlier.root))
         if replaced and earlier.decided_by in (None, RUN_END) and (earlier.told_at or since) > since:
             return earlier
@@ -171,15 +176,25 @@ def approve(home: Home, prefix: str, *, by: str, always: bool = False, wake: boo
             raise UsageError(f"This is a question. Use `nightcrew approvals answer {approval.id[:8]} TEXT`.")
         approval = _decide(home, approval, "approved", "approved", by, wake)
         if always:
-            grants.add(home, approval.persona or "", approval.job, approval.tool, approval.subject, by=by)
-            for other in _granted(home, approval.tool, approval.subject) if wake else ():
-                _decide(home, other, "approved", "approved", by, wake)
+            call = approval.tool, approval.subject
+            grants.add(home, approval.persona or "", approval.job_id, *call, job=approval.job, by=by)
+    if always and wake:
+        covered = [approvals.c[name] == getattr(approval, name) for name in ("persona", "tool", "subject")]
+        covered += [approvals.c.job_id == approval.job_id] if approval.job_id else []
+        in_time = approvals.c.expires_at > time.time()
+        let_through = partial(_decide, home, state="approved", outcome="approved", by=by, wake=True)
+        home.db.after_commit(partial(_settle_all, home, let_through, in_time, *covered))  # the caller's, too
     return approval
 
 
-def _granted(home: Home, tool: str, subject: str) -> list[Approval]:
-    same = [entry for entry in pending(home) if (entry.tool, entry.subject) == (tool, subject)]
-    return [entry for entry in same if grants.covers(home, entry.persona or "", entry.job, tool, subject)]
+def _settle_all(home: Home, settle: Callable[[Approval], object], *conditions: ColumnElement[bool]) -> None:
+    """Settle the pending entries that meet the conditions, oldest first, in steps that keep no other writer waiting."""
+    step = select(approvals).where(_PENDING, *conditions).order_by(approvals.c.enqueued_at).limit(STEP)
+    with dispatch.together(home):
+        while rows := home.db.rows(step):
+            with home.db.write():
+                for row in rows:
+                    settle(Approval(**row))
 
 
 def deny(home: Home, prefix: str, reason: str | None = None, *, by: str, wake: bool = True) -> Approval:
@@ -201,9 +216,9 @@ def answer(home: Home, prefix: str, text: str, *, by: str, wake: bool = True) ->
 def _open(home: Home, prefix: str) -> Approval:
     refuse_inside_a_run("answer approvals")
     approval = find(home, prefix)
-    if approval.decided_by == RUN_END and approval.job:  # the one notice leads to the same call of a newer run
-        same = (approval.job, approval.tool, approval.args)
-        approval = next((later for later in pending(home) if (later.job, later.tool, later.args) == same), approval)
+    if approval.decided_by == RUN_END and approval.job_id:  # the one notice leads to the same call of a newer run
+        same = (approval.job_id, approval.tool, approval.args)
+        approval = next((later for later in pending(home) if (later.job_id, later.tool, later.args) == same), approval)
     name = f"Approval {approval.id[:8]}"
     if approval.decided_by == EXPIRY or (approval.state == "pending" and approval.expires_at <= time.time()):
         raise ConflictError(f"{name} has expired. `nightcrew runs resume {approval.root}` lets the run try again.")
@@ -237,10 +252,7 @@ def expire(home: Home, approval: Approval, *, wake: bool = False) -> Approval:
 
 def expire_overdue(home: Home) -> None:
     """A daemon wakes a run at its expiry. With none, whoever looks at the queue does."""
-    if overdue := newest(home, _PENDING, approvals.c.expires_at <= time.time()):
-        with home.db.write():  # so that one process takes them all
-            for approval in overdue:
-                expire(home, approval, wake=True)
+    _settle_all(home, lambda overdue: expire(home, overdue, wake=True), approvals.c.expires_at <= time.time())
 
 
 def withdraw(home: Home, run_id: str, key: str | None = None) -> None:

@@ -35,7 +35,7 @@ async def check(session: Session, key: str, name: str, args: dict[str, Any], *, 
     if _entry(session, key) is None:
         if verdict.action is Action.ALLOW:
             return
-        if grants.covers(home, persona, records.get(home, session.run.root).job, name, verdict.subject):
+        if grants.covers(home, persona, records.get(home, session.run.root).job_id, name, verdict.subject):
             return
     summary = subject_of(session, name, args)
     approval = wait_for(

@@ -16,9 +16,10 @@ from nightcrew.units import iso
 grants = Table(
     "grants",
     metadata,
-    Column("id", String, primary_key=True),  # derived from the next four, so the same grant is made once
+    Column("id", String, primary_key=True),  # derived from its persona, job_id, tool and subject, so it is made once
     Column("persona", String, nullable=False),
-    Column("job", String),
+    Column("job_id", String),
+    Column("job", String),  # its name, to show
     Column("tool", String, nullable=False),
     Column("subject", Text, nullable=False),
     Column("granted_by", String, nullable=False),
@@ -26,8 +27,8 @@ grants = Table(
 )
 
 
-def _id(persona: str, job: str | None, tool: str, subject: str) -> str:
-    return id_for(repr((persona, job, tool, subject)))
+def _id(persona: str, job_id: str | None, tool: str, subject: str) -> str:
+    return id_for(repr((persona, job_id, tool, subject)))
 
 
 def holder(persona: str, spec: RunSpec, needs: object = None) -> str:
@@ -38,13 +39,19 @@ def holder(persona: str, spec: RunSpec, needs: object = None) -> str:
     return persona if not spec.host and place in ("local", "auto") else f"{persona}@{place}"
 
 
-def covers(home: Home, persona: str, job: str | None, tool: str, subject: str) -> bool:
-    ids = [_id(persona, scope, tool, subject) for scope in {job, None}]
+def covers(home: Home, persona: str, job_id: str | None, tool: str, subject: str) -> bool:
+    ids = [_id(persona, scope, tool, subject) for scope in {job_id, None}]
     return subject in home.db.values(select(grants.c.subject).where(grants.c.id.in_(ids)))
 
 
-def add(home: Home, persona: str, job: str | None, tool: str, subject: str, *, by: str) -> None:
-    row = {"id": _id(persona, job, tool, subject), "persona": persona, "job": job, "tool": tool, "subject": subject}
+def add(home: Home, persona: str, job_id: str | None, tool: str, subject: str, *, job: str | None, by: str) -> None:
+    row: dict[str, Any] = {
+        "id": _id(persona, job_id, tool, subject),
+        "persona": persona,
+        "tool": tool,
+        "subject": subject,
+    }
+    row |= {"job_id": job_id, "job": job}
     with home.db.write():
         home.db.execute(grants.delete().where(grants.c.id == row["id"]))
         added = grants.insert().values(**row, granted_by=by, granted_at=time.time()).returning(grants)
@@ -62,6 +69,12 @@ def revoke(home: Home, prefix: str, *, by: str) -> dict[str, Any]:
         [row] = home.db.rows(grants.delete().where(chosen).returning(grants))
         _record(home, row, "revoked", by)
     return _describe(home, row)
+
+
+def end_with_job(home: Home, job_id: str) -> None:
+    with home.db.write():
+        for row in home.db.rows(grants.delete().where(grants.c.job_id == job_id).returning(grants)):
+            _record(home, row, "revoked", "the job's removal")
 
 
 def _describe(home: Home, row: RowMapping) -> dict[str, Any]:

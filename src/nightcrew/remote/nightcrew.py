@@ -73,7 +73,7 @@ def _decisions(session: Session, target: Target, waiting: list[dict[str, Any]]) 
     decisions, parked = {}, None
     persona = grants.holder(target.profile or "default", session.spec)
     for asked in waiting:
-        if grants.covers(session.home, persona, session.run.job, asked["tool"], asked["subject"]):
+        if grants.covers(session.home, persona, session.run.job_id, asked["tool"], asked["subject"]):
             decisions[asked["id"]] = {"approved": True, "by": "a grant on the controller"}
             continue
         details = {name: asked[name] for name in ("why", "summary", "subject")}

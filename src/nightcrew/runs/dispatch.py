@@ -5,7 +5,8 @@ import logging
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Protocol
@@ -120,6 +121,19 @@ class Detached:
 
     def __call__(self, *arguments: str) -> None:
         spawn(self.home, *self.command, *dict.fromkeys(arguments))
+
+
+@contextmanager
+def together(home: Home) -> Iterator[None]:
+    """One process takes all the runs that are handed over in here, however many transactions that takes."""
+    take, woken = standing_in.get(Detached(home, ("runs", "work"))), list[str]()
+    token = standing_in.set(lambda *run_ids: woken.extend(run_ids))
+    try:
+        yield
+    finally:
+        standing_in.reset(token)
+        if woken:
+            home.db.after_commit(take, *woken)
 
 
 def hand_over(home: Home, run: Run) -> None:

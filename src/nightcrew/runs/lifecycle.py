@@ -61,7 +61,7 @@ def naturalise(home: Home, run: Run) -> RunSpec:
 def submit(home: Home, spec: RunSpec, key: str | None = None, *, background: bool = True, **columns: Any) -> Run:
     """Queue a run; the same key twice is the same run. One that is not for the background is the caller's to drive.
 
-    `columns` may give its `id`, `job`, `parent`, `root`, `due_at`, `wake_at` or `priority`.
+    `columns` may give its `id`, `job_id`, `job`, `parent`, `root`, `due_at`, `wake_at` or `priority`.
     """
     if background:
         columns.setdefault("wake_at", time.time())

@@ -23,6 +23,7 @@ class Run:
 
     id: str
     stored_spec: dict[str, Any]
+    job_id: str | None
     job: str | None
     parent: str | None
     root: str
@@ -87,7 +88,9 @@ def describe(home: Home, found: Sequence[Run]) -> list[dict[str, Any]]:
     zone = home.zone
     described = {
         run.id: {
-            **{key: getattr(run, key) for key in ("id", "status", "reason", "error", "output", "job", "parent")},
+            **{key: getattr(run, key) for key in ("id", "status", "reason", "error", "output", "parent")},
+            "job": run.job,
+            "job_id": run.job_id,
             **{key: run.stored_spec.get(key) for key in ("prompt", "persona", "backend")},
             **{key: iso(getattr(run, key), zone) for key in ("created_at", "due_at", "started_at", "finished_at")},
             "tool_calls": run.tool_calls,

@@ -35,7 +35,8 @@ runs = Table(
     metadata,
     Column("id", String, primary_key=True),  # derived from the submitter's key, so the same key is the same run
     Column("spec", JSON, nullable=False),
-    Column("job", String),
+    Column("job_id", String),
+    Column("job", String),  # its name, to show: a later job may have the same one
     Column("parent", String),
     Column("root", String, nullable=False, index=True),  # the run whose worker drives this one; often itself
     Column("status", String, nullable=False),
@@ -60,9 +61,10 @@ runs = Table(
     Column("output_tokens", BigInteger, nullable=False, default=0),
     Column("cost", Money, default=0),  # null once any call's price is unknown
     Index("runs_by_job", "job", "created_at"),
+    Index("runs_by_job_id", "job_id", "created_at"),
     Index("runs_by_status", "status", "created_at"),
     # Each slot asks what its job has open. This keeps that from reading the job's past, or other jobs' runs.
-    partial_index("runs_open_by_job", "job", "finished_at", where="finished_at IS NULL"),
+    partial_index("runs_open_by_job", "job_id", "finished_at", where="finished_at IS NULL"),
     partial_index("runs_to_wake", "wake_at", where="wake_at IS NOT NULL"),
     partial_index("runs_by_owner", "owner", where="owner IS NOT NULL"),
     partial_index("runs_by_parent", "parent", where="parent IS NOT NULL"),

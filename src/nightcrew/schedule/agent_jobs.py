@@ -55,14 +55,14 @@ def listing(home: Home) -> list[dict[str, Any]]:
     return _summaries(home, [Job.of(row) for row in home.db.rows(first)])
 
 
-def delete(home: Home, asker: RunSpec, name: str) -> str:
+def delete(home: Home, asker: RunSpec, name: str, *, run_id: str | None = None) -> str:
     """With a person behind it, an agent may delete its persona's jobs. Alone, only what it made, or its own task."""
     with home.db.write():
         job = jobs.find(home, name)
         own = job.creator and (job.creator == asker.creator or job.id == asker.notes.get(jobs.NOTE, {}).get("job"))
         if not own and not (asker.by_person and _persona(home, job.spec.run) == _persona(home, asker)):
             raise UsageError(f"Job '{job.name}' is not yours to delete. The user can, with `nightcrew cron remove`.")
-        return f"Deleted {jobs.remove(home, job.name).name}."
+        return f"Deleted {jobs.remove(home, job.name, sparing=run_id).name}."
 
 
 def _persona(home: Home, spec: RunSpec) -> str | None:

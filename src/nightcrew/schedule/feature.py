@@ -37,7 +37,8 @@ async def cron_list(call: Call) -> Any:
 @tool("database")
 def cron_delete(call: Call, id: str) -> str:
     """Delete a job, by id or name."""
-    return agent_jobs.delete(call.session.home, call.session.spec.but(creator=call.session.run.id), id)
+    session = call.session
+    return agent_jobs.delete(session.home, session.spec.but(creator=session.run.id), id, run_id=session.run.root)
 
 
 class Scheduling(Feature):
@@ -74,8 +75,8 @@ class Scheduling(Feature):
                 sequel.after_chat_turn(home, run)
         except UsageError as error:  # a job's stored spec is broken, which must not undo the run's end
             log.error("After run %s: %s", run.id, error)
-        if run.job and (run.started_at or run.status == "cancelled"):
-            slots.release(home, run.job)
+        if run.job_id and (run.started_at or run.status == "cancelled"):
+            slots.release(home, run.job_id)
 
     async def serve(self, home: Home) -> None:
         def tick_and_show_it() -> float | None:

@@ -14,7 +14,8 @@ from sqlalchemy import ColumnElement, RowMapping, bindparam, select
 from nightcrew.config.fields import parse
 from nightcrew.errors import ConflictError, UsageError, unknown
 from nightcrew.home import Home
-from nightcrew.runs import lifecycle
+from nightcrew.policy import approvals, grants
+from nightcrew.runs import dispatch, lifecycle, records
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
@@ -24,7 +25,7 @@ from nightcrew.schedule.tables import jobs as jobs
 from nightcrew.units import iso, parse_zone
 
 NOTE = "schedule"  # in a run's spec: its job's id, and what its slot brought
-_OPEN_RUNS = select(runs).where(runs.c.job == bindparam("job"), runs.c.finished_at.is_(None))
+_OPEN_RUNS = select(runs).where(runs.c.job_id == bindparam("job_id"), runs.c.finished_at.is_(None))
 _UPDATE = jobs.update().where(jobs.c.id == bindparam("job_id"))
 
 
@@ -36,6 +37,7 @@ class Job:
     status: Literal["active", "paused", "done"]
     anchor: float
     next_at: float | None = None
+    follows: str | None = None
     creator: str | None = None
     conversation: str | None = None
     secret: str | None = None
@@ -66,6 +68,11 @@ class Job:
     @property
     def slots_left(self) -> float:
         return self.spec.times - self.ran if self.spec.times else float("inf")
+
+    @property
+    def stamp(self) -> dict[str, Any]:
+        """The columns that make a run this job's."""
+        return {"job_id": self.id, "job": self.name}
 
     def run_spec(self, **note: Any) -> RunSpec:
         return self.spec.run.but(timezone=self.spec.timezone).noting(NOTE, {"job": self.id, **note})
@@ -139,21 +146,25 @@ def resume(home: Home, name: str) -> Job:
         return change(home, job, **job.standing(time.time()))
 
 
-def remove(home: Home, name: str) -> Job:
-    """Its past runs stay, and one in progress goes on."""
+def remove(home: Home, name: str, *, sparing: str | None = None) -> Job:
+    """Its past runs stay, and its open ones are cancelled, but for `sparing`: a run that removes its own job."""
     with home.db.write():
         job = find(home, name)
         if names := ", ".join(f"'{follower.name}'" for follower in followers(home, job)):
             raise ConflictError(f"'{job.name}' starts {names}. Remove that first, or change its --after.")
         home.db.execute(jobs.delete().where(jobs.c.id == job.id))
-        _drop_unstarted(home, job)
+        grants.end_with_job(home, job.id)
+        # The last first, so that none is released by another's end.
+        for run in records.newest(home, runs.c.job_id == job.id, runs.c.finished_at.is_(None)):
+            if run.id != sparing:
+                dispatch.hand_over(home, lifecycle.cancel(home, run.id))
     return job
 
 
 def start(home: Home, name: str, *, background: bool) -> Run:
     """A run outside the schedule. It passes no gate, is not retried, and does not count for --times."""
     job = find(home, name)
-    return lifecycle.submit(home, job.run_spec(by_hand=True), background=background, job=job.name)
+    return lifecycle.submit(home, job.run_spec(by_hand=True), background=background, **job.stamp)
 
 
 def change(home: Home, job: Job, /, **columns: Any) -> Job:
@@ -183,12 +194,18 @@ def where(home: Home, *conditions: ColumnElement[bool]) -> list[Job]:
 
 
 def followers(home: Home, job: Job) -> list[Job]:
-    return where(home, jobs.c.follows == job.name)
+    return where(home, jobs.c.follows == job.id)
 
 
-def open_runs(home: Home, name: str) -> list[Run]:
+def runs_of(home: Home, name: str) -> ColumnElement[bool]:
+    """Picks the runs of the job with this name. While no job has it, those of the removed jobs that had it."""
+    job_id = home.db.value(select(jobs.c.id).where(jobs.c.name == name))
+    return runs.c.job_id == job_id if job_id else runs.c.job == name
+
+
+def open_runs(home: Home, job_id: str) -> list[Run]:
     """Oldest first. One that a person interrupted and left is in nobody's way."""
-    found = map(Run.of, home.db.rows(_OPEN_RUNS, {"job": name}))
+    found = map(Run.of, home.db.rows(_OPEN_RUNS, {"job_id": job_id}))
     live = (run for run in found if run.status != "interrupted" or run.wake_at)
     return sorted(live, key=lambda run: (run.created_at, run.due_at or 0))
 
@@ -202,7 +219,7 @@ def describe(home: Home, found: list[Job]) -> list[dict[str, Any]]:
     """Read from what is stored, so that a job which no longer parses can still be shown and mended."""
     latest = (
         select(runs.c.id)
-        .where(runs.c.job == jobs.c.name, runs.c.started_at.is_not(None))
+        .where(runs.c.job_id == jobs.c.id, runs.c.started_at.is_not(None))
         .order_by(runs.c.created_at.desc())
         .limit(1)
     )
@@ -228,8 +245,9 @@ def describe(home: Home, found: list[Job]) -> list[dict[str, Any]]:
 
 
 def _with_spec(home: Home, job: Job, spec: JobSpec, given: set[str], now: float) -> Job:
-    if spec.after:
-        spec = spec.model_copy(update={"after": _leader(home, job, spec.after)})
+    if leader := _leader(home, job, spec.after) if spec.after else None:
+        spec = spec.model_copy(update={"after": leader.name})
+    job = replace(job, follows=leader.id if leader else None)
     stored = spec.model_dump(mode="json", exclude_defaults=True)
     stored["run"] = home.env.mask(stored["run"]) | {"output": spec.run.output}
     secret = (job.secret or secrets.token_hex(24)) if spec.webhook else None
@@ -242,32 +260,33 @@ def _with_spec(home: Home, job: Job, spec: JobSpec, given: set[str], now: float)
     return replace(job, next_at=None) if job.status == "paused" else replace(job, **standing)
 
 
-def _leader(home: Home, job: Job, after: str) -> str:
-    """The name of the job that `after` means, if following it makes no circle."""
-    chain = [job.name, after if after == job.name else find(home, after).name]
-    while chain[-1] != job.name:
-        if not (earlier := home.db.value(select(jobs.c.follows).where(jobs.c.name == chain[-1]))):
+def _leader(home: Home, job: Job, after: str) -> Job:
+    """The job that `after` means, if following it makes no circle."""
+    chain = [job, job if after == job.name else find(home, after)]
+    while chain[-1].id != job.id:
+        if not (chain[-1].follows and (earlier := get(home, chain[-1].follows))):
             return chain[1]
         chain.append(earlier)
-    raise UsageError(f"--after would make a cycle: {' after '.join(chain)}.")
+    raise UsageError(f"--after would make a cycle: {' after '.join(link.name for link in chain)}.")
 
 
 def _rename(home: Home, job: Job, name: str) -> None:
     if where(home, jobs.c.name == name):
         raise ConflictError(f"A job named '{name}' exists. Choose another name.")
-    home.db.execute(runs.update().where(runs.c.job == job.name).values(job=name))
+    for table in (runs, approvals.approvals, grants.grants):
+        home.db.execute(table.update().where(table.c.job_id == job.id).values(job=name))
     for follower in followers(home, job):
-        change(home, follower, follows=name, spec=follower.stored_spec | {"after": name})
+        change(home, follower, spec=follower.stored_spec | {"after": name})
 
 
 def _drop_unstarted(home: Home, job: Job) -> None:
-    for run in reversed(open_runs(home, job.name)):  # the last first, so that none is released by another's end
+    for run in reversed(open_runs(home, job.id)):  # the last first, so that none is released by another's end
         if run.started_at is None and run.due_at:
             lifecycle.cancel(home, run.id)
 
 
 def _row(job: Job) -> dict[str, Any]:
-    return {name: getattr(job, name) for name in _COLUMNS} | {"spec": job.stored_spec, "follows": job.spec.after}
+    return {name: getattr(job, name) for name in _COLUMNS} | {"spec": job.stored_spec}
 
 
 def _zone_or(job: Job, fallback: ZoneInfo) -> ZoneInfo:

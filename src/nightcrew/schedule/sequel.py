@@ -63,7 +63,7 @@ def _retry(home: Home, job: Job, run: Run, note: dict[str, Any]) -> bool:
         return False
     wake_at = time.time() + min(FIRST_PAUSE * 2**tried, LONGEST_PAUSE)
     spec = job.run_spec(**note | {"retry": tried + 1})
-    slots.submit(home, spec, f"retry {run.id}", wake_at=wake_at, job=job.name, due_at=run.due_at)
+    slots.submit(home, spec, f"retry {run.id}", wake_at=wake_at, due_at=run.due_at, **job.stamp)
     return True
 
 

@@ -29,19 +29,19 @@ def fill(home: Home, job: Job, key: str, due: float, *, owed: bool = False, **br
     `brought` is its `input`, with that input's `source`.
     """
     policy = job.spec.overlap
-    for run in reversed(jobs.open_runs(home, job.name)):
+    for run in reversed(jobs.open_runs(home, job.id)):
         if (policy == "replace" and not owed) or (not brought and _is_stale(home, run)):
             lifecycle.cancel(home, run.id)
-    ahead = release(home, job.name)
+    ahead = release(home, job.id)
     if why := _no_room(job, [run for run in ahead if not run.cancel], owed=owed, distinct=bool(brought)):
         return skip(home, job, key, due, Outcome("skipped", "overlap", why))
     gates = {gate: command for gate in ("when", "when_changed") if (command := getattr(job.spec, gate))}
     wake_at = None if ahead and policy != "allow" else time.time() + random.uniform(0, job.spec.jitter)
-    return submit(home, job.run_spec(**gates, **brought), key, job=job.name, due_at=due, wake_at=wake_at)
+    return submit(home, job.run_spec(**gates, **brought), key, due_at=due, wake_at=wake_at, **job.stamp)
 
 
 def skip(home: Home, job: Job, key: str, due: float, outcome: Outcome) -> Run:
-    return lifecycle.record(home, job.run_spec(), key, outcome, job=job.name, due_at=due)
+    return lifecycle.record(home, job.run_spec(), key, outcome, due_at=due, **job.stamp)
 
 
 def submit(home: Home, spec: RunSpec, key: str, *, wake_at: float | None, **columns: Any) -> Run:
@@ -52,9 +52,9 @@ def submit(home: Home, spec: RunSpec, key: str, *, wake_at: float | None, **colu
         return lifecycle.record(home, spec, key, Failed("agent", str(error)), **columns)
 
 
-def release(home: Home, name: str) -> list[Run]:
+def release(home: Home, job_id: str) -> list[Run]:
     """Let the oldest held slot go, if nothing is before it. Returns the job's open runs."""
-    ahead = jobs.open_runs(home, name)
+    ahead = jobs.open_runs(home, job_id)
     if ahead and all(map(_is_held, ahead)):
         ahead[0] = lifecycle.wake(home, ahead[0])
         dispatch.hand_over(home, ahead[0])

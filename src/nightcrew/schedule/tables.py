@@ -12,7 +12,7 @@ jobs = Table(
     Column("status", String, nullable=False),
     Column("anchor", Time, nullable=False),  # when its schedule was set
     Column("next_at", Time),
-    Column("follows", String),  # the name in --after
+    Column("follows", String),  # the id of the job in --after
     Column("creator", String),  # the run whose agent made it
     Column("conversation", String),  # the chat that it comes back to
     Column("secret", String),  # of its webhook, in the clear: checking a signature needs it

@@ -90,4 +90,4 @@ def _set_aside(home: Home, job: Job, due: float, error: Exception) -> None:
     jobs.change(home, job, status="paused", next_at=None)
     failure = Failed("agent", f"The job is paused until `cron edit` and `cron resume` mend it. {error}")
     spec = RunSpec().noting(jobs.NOTE, {"job": job.id})
-    lifecycle.record(home, spec, f"job {job.id} {due}", failure, job=job.name, due_at=due)
+    lifecycle.record(home, spec, f"job {job.id} {due}", failure, due_at=due, **job.stamp)

@@ -53,17 +53,17 @@ def _described(home: Home, *conditions: ColumnElement[bool]) -> list[dict[str, A
 
 def _by_job(home: Home, recent: ColumnElement[bool]) -> list[dict[str, Any]]:
     """Runs that belong to no job come last, under None."""
-    keys = runs.c.job, runs.c.status
+    keys = runs.c.job_id, runs.c.job, runs.c.status
     query = select(*keys, func.count().label("runs")).where(_TOP, recent).group_by(*keys)
-    counts: dict[str | None, dict[str, int]] = {}
+    counts: dict[tuple[str | None, str | None], dict[str, int]] = {}
     for row in home.db.rows(query.order_by(runs.c.job.nulls_last(), runs.c.status.desc())):
-        counts.setdefault(row["job"], {})[row["status"]] = row["runs"]
-    return [{"job": job, "counts": found} for job, found in counts.items()]
+        counts.setdefault((row["job_id"], row["job"]), {})[row["status"]] = row["runs"]
+    return [{"job": job, "job_id": job_id, "counts": found} for (job_id, job), found in counts.items()]
 
 
 def _problems(home: Home, recent: ColumnElement[bool]) -> list[dict[str, Any]]:
     """Each job's failures and lost slots by reason, so that a job which fails every minute hides no other."""
-    keys = runs.c.job, runs.c.status, runs.c.reason
+    keys = runs.c.job_id, runs.c.job, runs.c.status, runs.c.reason
     alike = (*keys, func.coalesce(runs.c.job, runs.c.error))  # runs of no job are alike only if their errors are
     lost = (runs.c.status == "failed") | ((runs.c.status == "skipped") & (runs.c.reason != "gate"))
     ranked = (

@@ -53,7 +53,7 @@ def edit_job(home: Here, name: str, options: JobChanges) -> Json:
 
 @router.delete("/{name}")
 def remove_job(home: Here, name: str) -> Json:
-    """Its past runs stay."""
+    """Its past runs stay, and its open ones are cancelled."""
     return described(home, jobs.remove(home, name))
 
 

@@ -12,6 +12,7 @@ from nightcrew.runs.outcome import Status
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
+from nightcrew.schedule import jobs
 from nightcrew.units import iso
 from nightcrew.web.api.common import RUN_FIELDS, Here, Json, Limit, Options, fields_of, filled, routes, workspace
 from nightcrew.web.faults import named_in_body
@@ -35,7 +36,9 @@ def described(home: Home, run: Run) -> Json:
 
 def newest(home: Home, status: Status | None, job: str | None, before: str | None, limit: int) -> list[Run]:
     lifecycle.reap(home)
-    wanted = [column == value for column, value in ((runs.c.status, status), (runs.c.job, job)) if value]
+    wanted = [runs.c.status == status] if status else []
+    if job:
+        wanted.append(jobs.runs_of(home, job))
     if before:
         wanted.append(runs.c.created_at < records.find(home, before).created_at)
     return records.newest(home, *wanted, limit=limit)

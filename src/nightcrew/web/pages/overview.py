@@ -78,11 +78,13 @@ def _failures(home: Home, start: float) -> list[tuple[records.Run, int]]:
     """Each job's latest failure, with how many it had, so that one which fails every minute hides no other."""
     failed = (_TOP, runs.c.status == "failed", runs.c.created_at >= start)
     latest = func.max(runs.c.created_at).label("at")
-    groups = select(runs.c.job, latest, func.count().label("runs")).where(*failed).group_by(runs.c.job)
+    groups = (
+        select(runs.c.job_id.label("job"), latest, func.count().label("runs")).where(*failed).group_by(runs.c.job_id)
+    )
     return [
         (run, row["runs"])
         for row in home.db.rows(groups.order_by(latest.desc()).limit(2 * LISTED))
-        for run in records.newest(home, *failed, runs.c.job == row["job"], runs.c.created_at == row["at"], limit=1)
+        for run in records.newest(home, *failed, runs.c.job_id == row["job"], runs.c.created_at == row["at"], limit=1)
     ]
 
 
@@ -107,7 +109,10 @@ def _past(home: Home, start: float) -> dict[str | None, dict[int, dict[str, Any]
     """For each job and half hour, the runs with the worst status."""
     step = cast(func.round((runs.c.created_at - start) / STEP - 0.5), Integer).label("step")
     newest = select(runs.c.id, runs.c.job, runs.c.status, runs.c.created_at, step).where(runs.c.created_at > start)
-    drawn = newest.where(runs.c.parent.is_(None)).order_by(runs.c.created_at.desc()).limit(DRAWN).subquery().c
+    name_taken = select(jobs.jobs).where(jobs.jobs.c.name == runs.c.job, jobs.jobs.c.id != runs.c.job_id).exists()
+    drawn = (
+        newest.where(runs.c.parent.is_(None), ~name_taken).order_by(runs.c.created_at.desc()).limit(DRAWN).subquery().c
+    )
     keys = drawn.job, drawn.step, drawn.status
     sums = func.count().label("runs"), func.min(drawn.id).label("id"), func.min(drawn.created_at).label("at")
     marks: dict[str | None, dict[int, dict[str, Any]]] = defaultdict(dict)

@@ -27,7 +27,7 @@ from nightcrew.web.render import html
 PAGE, STRIP, EVENTS = 50, 16, 200
 _OUTCOMES = (
     select(runs.c.id, runs.c.status, runs.c.created_at)
-    .where(runs.c.job == bindparam("job"))
+    .where(runs.c.job_id == bindparam("job_id"))
     .order_by(runs.c.created_at.desc())
     .limit(STRIP)
 )
@@ -39,7 +39,7 @@ def list_jobs(home: Here, request: Request, after: str = "") -> Response:
     found = jobs.SELECT.where(jobs.jobs.c.name > after).order_by(jobs.jobs.c.name).limit(PAGE + 1)
     listed = [Job.of(row) for row in home.db.rows(found)]
     rows = [
-        entry | {"words": _in_words(job), "outcomes": home.db.rows(_OUTCOMES, {"job": job.name})[::-1]}
+        entry | {"words": _in_words(job), "outcomes": home.db.rows(_OUTCOMES, {"job_id": job.id})[::-1]}
         for job, entry in zip(listed, jobs.describe(home, listed[:PAGE]), strict=False)
     ]
     return page(request, "jobs", jobs=rows, more=len(listed) > PAGE)
