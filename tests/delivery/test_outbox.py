@@ -127,7 +127,7 @@ def test_a_failed_send_names_no_token(crew, chats, monkeypatch):
     ran = crew("run", "Go", "--output", "notify:telegram", "--json")
     assert "Cannot POST" in ran.out
     assert TELEGRAM_TOKEN not in ran.out + ran.err
-    assert TELEGRAM_TOKEN.encode() not in (crew.path / "nightcrew.db").read_bytes()
+    assert TELEGRAM_TOKEN.encode() not in b"".join(path.read_bytes() for path in crew.path.glob("nightcrew.db*"))
 
 
 def test_a_failed_run_delivers_no_result(crew, chats):

@@ -1,17 +1,21 @@
 import asyncio
 import resource
-import sqlite3
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 
+import psutil
 import psycopg
 import pytest
 from alembic.config import Config
 from alembic.script import ScriptDirectory
-from sqlalchemy import func, select
+from sqlalchemy import func, select, text
 from sqlalchemy.exc import IntegrityError
 
 from nightcrew.memory.store import versions
+from nightcrew.store.driver import sqlite3
 from nightcrew.store.postgres import AsyncConnection
 from nightcrew.store.schema import FORMAT
 from nightcrew.store.sharing import in_shared_commit
@@ -72,6 +76,26 @@ def test_in_a_shared_commit_a_write_that_fails_takes_no_other_with_it(crew):
     assert sorted(db.values(select(versions.c.version))) == [1, 3]
 
 
+def test_an_open_read_of_another_program_stalls_no_writer(crew, monkeypatch):
+    monkeypatch.setattr("nightcrew.store.engines.BUSY_SECONDS", 0)
+    assert crew.json("cron", "list") == []
+    read = "import sqlite3, sys; c = sqlite3.connect(sys.argv[1]); c.executescript('BEGIN; SELECT * FROM runs')"
+    argv = [sys.executable, "-uc", f"{read}; print(c.in_transaction); sys.stdin.read()", crew.path / "nightcrew.db"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        assert reader.stdout.readline() == b"True\n"
+        assert crew("cron", "add", "--schedule", "@daily", "--prompt", "Go", "--name", "j").code == 0
+
+
+@pytest.mark.parametrize(
+    ("kind", "mode"), [("bcachefs", "wal"), ("ecryptfs", "wal"), ("nfs4", "persist"), ("fuse.sshfs", "persist")]
+)
+def test_only_a_network_file_system_goes_without_wal(crew, monkeypatch, kind, mode):
+    mounts = [("/", "ext4"), (str(crew.path), "autofs"), (str(crew.path), kind), (f"{crew.path}/logs", "cifs")]
+    listed = [SimpleNamespace(mountpoint=place, fstype=name) for place, name in mounts]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: listed)
+    assert crew.home.db.value(text("PRAGMA journal_mode")) == mode
+
+
 def test_a_blocked_event_loop_leaves_no_connection_half_made(postgres):
     """Such a connection would keep the server from stopping, and so from coming back."""
     url = postgres.new_database()
@@ -113,6 +137,7 @@ def test_a_database_from_a_newer_version_is_refused(crew):
 def test_a_full_disk_is_named_and_the_run_goes_on_later(crew, model):
     crew("run", "Earlier")
     model.follows(call("shell_exec", command="echo x >> effects"), "word " * 400_000)
+    crew.home.db.value(text("PRAGMA wal_checkpoint(TRUNCATE)"))
     room = (crew.path / "nightcrew.db").stat().st_size + 300_000
     process = crew.spawn("run", "Go", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)))
     errors = process.communicate(timeout=120)[1]

@@ -6,7 +6,6 @@ Each folder under `homes` was written by the version that released its format, a
 
 import json
 import shutil
-import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -14,6 +13,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from nightcrew.store.driver import sqlite3
 from nightcrew.store.schema import FORMAT, metadata
 from tests.support.model import call
 

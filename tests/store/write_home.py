@@ -3,8 +3,8 @@
 import json
 import os
 import shutil
-import sqlite3
-from contextlib import closing
+import subprocess
+import sys
 
 from benchmarks.harness import scratch
 from nightcrew.store.schema import FORMAT
@@ -16,6 +16,7 @@ SHOWN = (
     *(f"{group} list" for group in ("runs", "cron", "batch", "approvals", "audit", "deliveries", "board")),
     *("memory history", "bus peers", "audit verify"),
 )
+DUMP = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).iterdump(), sep='\\n')"  # ours has no `iterdump`
 FILES = {
     "personas/ops.toml": '[persona]\nid = "ops"\n[persona.budget]\nlifetime_usd = 5.0\n',
     "skills/greet/SKILL.md": "---\nname: greet\ndescription: How to greet.\n---\nSay hello.\n",
@@ -47,11 +48,8 @@ if __name__ == "__main__":
     with scratch() as (crew, model):
         fill(crew, model)
         replace_file(folder / "shown.json", json.dumps({each: crew.json(*each.split()) for each in SHOWN}, indent=1))
-        with closing(sqlite3.connect(crew.path / "nightcrew.db")) as connection:
-            replace_file(
-                folder / "nightcrew.sql",
-                "\n".join(connection.iterdump()).replace(str(crew.path), "/home/user/.nightcrew"),
-            )
+        dump = subprocess.check_output([sys.executable, "-c", DUMP, crew.path / "nightcrew.db"], text=True)
+        replace_file(folder / "nightcrew.sql", dump.replace(str(crew.path), "/home/user/.nightcrew"))
         for name in ("config.yaml", "memory/default/MEMORY.md", "memory/default/.version", *FILES):
             (folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(crew.path / name, folder / "files" / name)

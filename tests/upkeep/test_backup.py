@@ -85,7 +85,8 @@ def test_data_is_replaced_only_by_force_and_can_be_had_back(crew, saved, empty):
 
 @pytest.mark.parametrize("keep", [0, 4096])
 def test_restore_mends_a_damaged_database_and_keeps_the_wreck(crew, saved, empty, keep):
-    whole = (crew.path / "nightcrew.db").read_bytes()
+    with zipfile.ZipFile(saved) as archive:
+        whole = archive.read("tables.sqlite")
     wreck = whole[:keep] + b"\xff" * (len(whole) - keep)
     (empty.path / "nightcrew.db").write_bytes(wreck)
     assert empty("backup", saved).code == 1

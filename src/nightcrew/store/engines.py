@@ -1,18 +1,24 @@
 """What differs from one database to another."""
 
 import fcntl
-import sqlite3
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+import psutil
 from sqlalchemy import URL, Engine, create_engine
 
 from nightcrew.errors import UsageError
+from nightcrew.store.driver import sqlite3
 
 BUSY_SECONDS = 60
-_LOCAL_FILE_SYSTEMS = {"apfs", "btrfs", "ext3", "ext4", "f2fs", "hfs", "overlay", "tmpfs", "xfs", "zfs"}
+# With the folders that a virtual machine shares with its host.
+_NETWORK_FILE_SYSTEMS = {
+    *("nfs", "nfs4", "cifs", "smb3", "smbfs", "afpfs", "afs", "webdav", "davfs", "sshfs", "rclone", "s3fs", "gcsfuse"),
+    *("ceph", "ceph-fuse", "glusterfs", "lustre", "gpfs", "beegfs", "gfs2", "ocfs2", "juicefs", "macfuse"),
+    *("9p", "drvfs", "virtiofs", "vboxsf", "vmhgfs-fuse", "prl_fs", "grpcfuse", "fakeowner"),
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,7 @@ def connect(location: Path | str, patience: float) -> Dialect:
 
 
 def _sqlite(path: Path) -> Dialect:
-    mode = "WAL" if _wal_is_safe(path) else "PERSIST"
+    mode = "PERSIST" if _is_on_a_network(path) else "WAL"
 
     def open_connection() -> sqlite3.Connection:
         connection = sqlite3.connect(path, timeout=BUSY_SECONDS, check_same_thread=False)
@@ -58,16 +64,13 @@ def _sqlite(path: Path) -> Dialect:
         return f"Cannot use the database {path}: {error}. {mend}"
 
     url = URL.create("sqlite", database=str(path))
-    engine = create_engine(url, creator=open_connection, isolation_level="AUTOCOMMIT", max_overflow=-1)
+    engine = create_engine(url, module=sqlite3, creator=open_connection, isolation_level="AUTOCOMMIT", max_overflow=-1)
     return Dialect(engine, "BEGIN IMMEDIATE", "PRAGMA quick_check(1)", explain)
 
 
-def _wal_is_safe(path: Path) -> bool:
-    """Older SQLite can corrupt a WAL database that has several writers, and WAL fails on network file systems."""
-    found = sqlite3.sqlite_version_info
-    if not (found >= (3, 51, 3) or (3, 50, 7) <= found < (3, 51) or (3, 44, 6) <= found < (3, 45)):
-        return False
-    import psutil
-
-    mounts = [mount for mount in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(mount.mountpoint)]
-    return bool(mounts) and max(mounts, key=lambda mount: len(mount.mountpoint)).fstype in _LOCAL_FILE_SYSTEMS
+def _is_on_a_network(path: Path) -> bool:
+    """WAL needs memory that all who use the file share. Of two mounts at one place, the later hides the earlier."""
+    place = path.resolve()
+    mounts = [mount for mount in psutil.disk_partitions(all=True) if place.is_relative_to(mount.mountpoint)]
+    mounts.sort(key=lambda mount: len(mount.mountpoint))
+    return bool(mounts) and mounts[-1].fstype.removeprefix("fuse.") in _NETWORK_FILE_SYSTEMS

@@ -1,6 +1,5 @@
 """Moving every table from one database to another, of the same kind or not."""
 
-import sqlite3
 from contextlib import closing
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from sqlalchemy import JSON, Connection, Table, Text, cast, column, func, select
 from nightcrew.errors import StoreError
 from nightcrew.runs.heartbeat import workers
 from nightcrew.store.database import Database
+from nightcrew.store.driver import sqlite3
 from nightcrew.store.schema import metadata, version
 
 ROWS_A_STEP = 500
@@ -27,7 +27,7 @@ def snapshot(database: Database, path: Path) -> None:
     """Write one moment of the database to a new SQLite file."""
     with database.dialect.engine.connect() as source:
         if isinstance(driver := source.connection.driver_connection, sqlite3.Connection):
-            # Without WAL a reader holds writers up, and copying pages takes a fraction of the time of reading rows.
+            # Copying pages takes a fraction of the time of reading rows.
             try:
                 with closing(sqlite3.connect(path)) as target:
                     target.executescript("PRAGMA synchronous=OFF; PRAGMA journal_mode=OFF")
