@@ -76,3 +76,24 @@ def test_the_file_may_be_named_in_small_letters(crew):
     path = save(crew)
     path.rename(path.with_name("skill.md"))
     assert list(library.paths(crew.home)) == ["release"]
+
+
+@pytest.mark.parametrize("name", ["fine-tuning", "tuning", "ml/training/tuning"])
+def test_a_deep_skill_goes_by_its_front_matter_its_folder_or_its_path(crew, model, name):
+    path = save(crew, SKILL.replace("name: release", "name: 'fine-tuning' # new"), "ml/training/tuning")
+    path.with_name("notes.md").write_text("Slowly.")
+    model.says([call("skill_read", name=f"{name}/notes.md")], "Done.", "Done.")
+    crew("run", "Go")
+    assert ("- fine-tuning: Cut" in model.last.system, model.last.results) == (True, ["Slowly."])
+    crew("run", "Go", "--skill", name)
+    assert ("- fine-tuning" in model.last.system, "Tag it" in "".join(model.last.of("user"))) == (False, True)
+
+
+def test_namesakes_are_all_listed_and_examples_packages_and_circles_are_not(crew):
+    for folder in ("release", "old", "a/release", "release/templates/x", "b/node_modules/x", ".archive/x"):
+        save(crew, name=folder)
+    (crew.path / "skills/a/loop").symlink_to(crew.path / "skills")
+    (crew.path / "skills/b/SKILL.md").symlink_to("nowhere")
+    skills, [fault] = library.survey(crew.home)
+    assert [skill.name for skill in skills] == ["old", "release", "a/release"]
+    assert "b/SKILL.md" in fault

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 
 import pytest
@@ -8,6 +9,8 @@ from ruamel.yaml import YAML
 
 from nightcrew.transfer import native
 from tests.support.crew import Crew
+
+TURN = {"kind": "agentTurn", "message": "Go"}
 
 
 def load(crew, content, *flags, name="jobs.json", encoding="utf-8"):
@@ -31,8 +34,7 @@ def hermes(name="job", **fields):
 
 
 def claw(name="job", **fields):
-    turn = {"kind": "agentTurn", "message": "Go"}
-    return {"name": name, "schedule": {"kind": "cron", "expr": "0 9 * * *"}, "payload": turn} | fields
+    return {"name": name, "schedule": {"kind": "cron", "expr": "0 9 * * *"}, "payload": TURN} | fields
 
 
 def test_export_then_import_gives_the_same_jobs(crew, tmp_path, model):
@@ -82,6 +84,12 @@ def test_the_same_file_twice_updates_and_never_doubles(crew):
         ("{name: b, schedule: '@daily', prompt: x, output: telegram}", "notify:telegram"),
         ("{name: a, schedule: '@daily', prompt: x}", "Two jobs"),
         ("just words", "mapping"),
+        ("{name: b, schedule: '@daily', prompt: Sum up, and never delete}", "'and never delete' has no value"),
+        ("prompt: Sum up #general and never delete\n  name: b\n  schedule: '@daily'", "quotes"),
+        ("prompt: Sum up\n    #general\n  name: b\n  schedule: '@daily'", "quotes"),
+        ("script: echo 'a # b'\n  name: b\n  schedule: '@daily'", "quotes"),
+        ("output: notify:slack #general\n  name: b\n  schedule: '@daily'\n  prompt: x", "quotes"),
+        ("max_cost:\n  name: b\n  schedule: '@daily'\n  prompt: x", "no value"),
     ],
 )
 def test_a_fault_in_our_own_file_names_its_line_and_imports_nothing(crew, second, words):
@@ -139,6 +147,15 @@ def test_no_report_of_a_job_shows_a_secret_of_its_routes(crew):
     ("entry", "expected"),
     [
         (hermes(schedule={"kind": "cron", "expr": "1 2 * * * 30"}), {"schedule": "30 1 2 * * *", "quiet": True}),
+        (hermes(timezone="America/Lima", grace_minutes=30), {"timezone": "America/Lima", "grace": 1800}),
+        (hermes(catch_up=False), {"missed": "skip", "grace": 7200}),
+        (hermes(catch_up=False, schedule={"kind": "interval", "minutes": 10}), {"missed": "skip", "grace": 300}),
+        (hermes(grace_minutes=0), {"missed": "skip", "grace": 0}),
+        (hermes(catch_up=True), {"missed": "once"}),
+        (claw(payload=TURN | {"deliver": True, "channel": "Telegram", "to": "5"}), {"output": "notify:telegram:5"}),
+        (claw(payload=TURN | {"provider": "slack", "to": "channel:C1"}), {"output": "notify:slack:C1"}),
+        (claw(payload=TURN | {"deliver": False, "channel": "telegram", "to": "5"}), {"output": "log"}),
+        (claw(schedule={"kind": "at", "atMs": 4070944800000}), {"next_run": "2099-01-01T19:00:00+09:00"}),
         (hermes(enabled=False), {"status": "paused"}),
         (hermes(context_from=["self"]), {"prompt": "Go\n\nYour last result:\n{last_output}", "status": "active"}),
         (hermes(model="scripted", enabled_toolsets=["web"]), {"model": "work", "tools": ["web_fetch"]}),
@@ -226,3 +243,44 @@ def test_a_crontab_becomes_script_jobs_that_do_what_cron_did(crew, encoding, mon
     assert stored(crew)[found[0]["name"]]["timezone"] == "Asia/Tokyo"
     again = load(crew, "\n" + CRONTAB.replace("@daily", "@weekly"), name="crontab").json
     assert [job["action"] for job in again[:2]] == ["unchanged", "updated"]
+
+
+@pytest.mark.parametrize("prompt", ['"Sum up #general" # why', "|-\n    Sum up #general", "&p 'Sum up #general'"])
+def test_a_quoted_hash_is_read_whole_and_comments_are_comments(crew, prompt):
+    text = f"jobs:\n- name: a  # first\n  prompt: {prompt}\n  # when\n  schedule: 0 9 * * * #daily\n  model: null\n"
+    assert load(crew, text, name="jobs.yaml").code == 0
+    assert stored(crew)["a"]["prompt"] == "Sum up #general"
+
+
+def test_no_reply_from_a_command_is_silent(crew):
+    load(crew, [claw(payload={"kind": "command", "argv": ["echo", "NO_REPLY"]})])
+    crew("cron", "edit", "job", "--output", "file:out.md")
+    assert crew("cron", "run", "job").code == 0
+    assert [each["status"] for each in crew.json("deliveries", "list")] == ["suppressed"]
+
+
+def test_a_hermes_schema_binds_the_answer(crew, model):
+    load(crew, [hermes(output_schema={"type": "array"})])
+    model.says("Prose.", "[1]")
+    assert crew.json("cron", "run", "job")["output"] == "[1]"
+
+
+def test_a_pre_run_script_that_fails_fails_the_slot(crew):
+    script = crew.work / "gate.sh"
+    script.write_text("echo '{\"wakeAgent\": false}'; echo no route >&2; exit 3")
+    load(crew, [hermes(script=str(script), schedule={"kind": "cron", "expr": "* * * * * *"})])
+    crew.daemon()
+    assert "no route\nThe script exited 3" in crew.run_with("failed")["error"]
+
+
+def test_what_else_a_hermes_home_holds_is_named_with_a_way_to_bring_it(crew):
+    load(crew, [hermes(skills=["ml/tuning"])], "--dry-run", name="my hermes/cron/jobs.json")
+    for name in ("memories/MEMORY.md", "memories/USER.md", "SOUL.md", "skills/ml/tuning/SKILL.md"):
+        (path := crew.work / "my hermes" / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(f"Words of {path.name}")
+    said = crew("cron", "import", crew.work / "my hermes").out
+    assert sorted(re.findall(r"Not imported: (\S+):", said)) == ["MEMORY.md", "SOUL.md", "USER.md", "skills"]
+    for command in re.findall(r"`(mkdir.*?)`", said):
+        subprocess.run(command, shell=True, check=True)
+    assert crew("memory", "show").out.split("\n")[1:3] == ["Words of MEMORY.md", "Words of USER.md"]
+    assert crew.json("cron", "import", crew.work / "my hermes")[0]["status"] == "active"

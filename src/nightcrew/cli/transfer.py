@@ -18,14 +18,16 @@ app = typer.Typer()
 
 @app.command("import")
 def import_jobs(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="The jobs, or - to read them from stdin.")],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The jobs, a Hermes home, or - for stdin.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
     json: Json = False,
 ) -> None:
     """Add jobs, or update them by name: from `cron export`, Hermes's jobs.json, OpenClaw's JSON or a crontab."""
-    from nightcrew.transfer import importing
+    from nightcrew.transfer import belongings, importing
 
     home, file = open_home(), file.expanduser()
+    if file.is_dir():
+        file = file / "cron" / "jobs.json"
     text = text_or_stdin("-") if str(file) == "-" else read_text(file, importing.SIZE_LIMIT)
     results = importing.import_jobs(home, text, file, Path.cwd(), dry_run=dry_run)
     if json:
@@ -40,6 +42,8 @@ def import_jobs(
         say(f"{total or 'The file has no jobs'}.{' This was a dry run: nothing changed.' if dry_run else ''}")
         if not dry_run and any(job["status"] == "paused" and job["notes"] for job in results):
             say("Mend a paused job with `nightcrew cron edit`, then start it with `nightcrew cron resume`.")
+    for thing in belongings.left_behind(home, file):
+        (warn if json else say)(f"Not imported: {thing}")
     if not dry_run and any(job["status"] == "active" for job in results) and not owners.daemon_runs(home):
         warn("No daemon is running, so nothing fires yet. Start one with `nightcrew daemon start`.")
 

@@ -11,14 +11,12 @@ from nightcrew.skills import library
 @tool("read")
 async def skill_read(call: Call, name: str) -> str:
     """Read a skill, or NAME/PATH for a file that it mentions."""
-    name, _, relative = name.partition("/")
-    skill = library.find(call.session.home, name)
-    return skill.read(relative) if relative else str(skill)
+    return library.read(call.session.home, name)
 
 
 class Skills(Feature):
     def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
-        return [skill_read] if library.paths(home) else []
+        return [skill_read] if any(library.files(home)) else []
 
     def admit(self, home: Home, spec: RunSpec) -> RunSpec:
         for name in spec.skill:
@@ -26,12 +24,13 @@ class Skills(Feature):
         return spec
 
     async def prepare(self, session: Session) -> None:
-        home, attached = session.home, dict.fromkeys(session.spec.skill)
+        home, known = session.home, library.paths(session.home)
         if not session.begun:
-            session.attachments += [str(library.find(home, name)) for name in attached]
+            session.attachments += dict.fromkeys(str(library.find(home, name)) for name in session.spec.skill)
         if skill_read.name in session.tools:
             skills, _ = library.survey(home)
-            if lines := [f"- {skill.name}: {skill.summary}" for skill in skills if skill.name not in attached]:
+            attached = {known[name].parent for name in session.spec.skill if name in known}
+            if lines := [f"- {skill.name}: {skill.summary}" for skill in skills if skill.folder not in attached]:
                 session.instructions.append(
                     "\n".join(["# Skills", "If one fits the task, skill_read it first.", *lines])
                 )

@@ -1,7 +1,11 @@
-"""The skills of a home: `skills/NAME/SKILL.md`, also one folder deeper, as Hermes sorts them into categories."""
+"""The skills of a home: each folder under `skills/`, at any depth, that holds a SKILL.md."""
 
+import os
 import re
-from dataclasses import dataclass
+from collections import deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
@@ -11,7 +15,8 @@ from nightcrew.text import one_line, read_text
 
 SIZE_LIMIT = 200_000
 SUMMARY_WIDTH = 1024
-_FILE = "[Ss][Kk][Ii][Ll][Ll].[Mm][Dd]"  # a skill from macOS or Windows may spell it either way
+_PACKAGES = {"node_modules", "venv", "site-packages", "__pycache__"}
+_SUPPORT = {"references", "templates", "assets", "scripts"}  # a SKILL.md in these folders of a skill is an example
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^(?:---|\.\.\.)[ \t]*$(.*)", re.DOTALL | re.MULTILINE)
 
 
@@ -33,13 +38,36 @@ class Skill:
         return read_text(path, SIZE_LIMIT)
 
 
-def paths(home: Home) -> dict[str, Path]:
-    """Each skill's file, by the name of its folder."""
+def files(home: Home) -> Iterator[Path]:
+    """Each SKILL.md, the shallowest first. Links are followed, but to no folder twice."""
     root = home.path / "skills"
-    direct = sorted(root.glob(f"[!.]*/{_FILE}"))
-    skills = {path.parent for path in direct}
-    sorted_in = [path for path in sorted(root.glob(f"[!.]*/[!.]*/{_FILE}")) if path.parents[1] not in skills]
-    return {path.parent.name: path for path in (*sorted_in, *direct)}
+    folders, seen = deque([root]), set()
+    while folders:
+        folder = folders.popleft()
+        with suppress(OSError):
+            stat = folder.stat()
+            if (identity := (stat.st_dev, stat.st_ino)) in seen:
+                continue
+            seen.add(identity)
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+            file = next((each.name for each in entries if each.name.lower() == "skill.md" and folder != root), None)
+            passed_over = _PACKAGES | _SUPPORT if file else _PACKAGES
+            inner = (each for each in entries if each.name[0] != "." and each.name not in passed_over)
+            folders += (Path(each) for each in inner if os.path.isdir(each))
+            if file:
+                yield folder / file
+
+
+def paths(home: Home) -> dict[str, Path]:
+    """Each skill's file by all its names. Where two want one, a path beats a folder, and that the front matter."""
+    found = list(files(home))
+    known = {path.parent.relative_to(home.path / "skills").as_posix(): path for path in found}
+    for path in found:
+        known.setdefault(path.parent.name, path)
+    for path in found:
+        with suppress(UsageError):
+            known.setdefault(_load(path).name, path)
+    return known
 
 
 def find(home: Home, name: str) -> Skill:
@@ -48,22 +76,40 @@ def find(home: Home, name: str) -> Skill:
         raise NotFoundError(
             f"Unknown skill '{name}'. {suggest(name, known)} Skills are {home.path}/skills/NAME/SKILL.md."
         )
-    return _load(known[name])
+    return _named(home, known[name], known)
+
+
+def read(home: Home, address: str) -> str:
+    """A skill by its name, or NAME/PATH for one of its files."""
+    names = (name for name in paths(home) if f"{address}/".startswith(f"{name}/"))
+    name = max(names, key=len, default=address.partition("/")[0])
+    skill, relative = find(home, name), address[len(name) + 1 :]
+    return skill.read(relative) if relative else str(skill)
 
 
 def survey(home: Home) -> tuple[list[Skill], list[str]]:
     """The skills that can be read, and what is wrong with each of the others."""
-    skills, faults = [], []
-    for path in paths(home).values():
+    skills, faults, known = [], [], paths(home)
+    for path in dict.fromkeys(known.values()):
         try:
-            skills.append(_load(path))
+            skills.append(_named(home, path, known))
         except UsageError as error:
             faults.append(str(error))
     return skills, faults
 
 
+def _named(home: Home, path: Path, known: dict[str, Path]) -> Skill:
+    """Under the best name that leads to it, and not to a namesake."""
+    skill = _load(path)
+    names = (skill.name, path.parent.name, path.parent.relative_to(home.path / "skills").as_posix())
+    return replace(skill, name=next(name for name in names if known.get(name) == path))
+
+
 def _load(path: Path) -> Skill:
-    stat = path.stat()
+    try:
+        stat = path.stat()
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     return _parse(path, (stat.st_mtime_ns, stat.st_size))
 
 
@@ -74,13 +120,14 @@ def _parse(path: Path, stamp: tuple[int, int]) -> Skill:
     if not match and text.lstrip().startswith("---"):
         raise UsageError(f"{path}: The front matter never ends. Close it with a line of ---.")
     front, body = (match[1], match[2].strip()) if match else ("", text.strip())
-    if not (summary := _description(front) or body.partition("\n")[0].lstrip("# ")):
+    if not (summary := _field(front, "description") or body.partition("\n")[0].lstrip("# ")):
         raise UsageError(f"{path} is empty. Write the skill's instructions in it.")
-    return Skill(path.parent.name, one_line(summary, SUMMARY_WIDTH), body or summary, path.parent)
+    name = re.sub(r"\s#.*", "", _field(front, "name")).strip().strip("'\"")
+    return Skill(one_line(name) or path.parent.name, one_line(summary, SUMMARY_WIDTH), body or summary, path.parent)
 
 
-def _description(front: str) -> str:
+def _field(front: str, key: str) -> str:
     """Read as lines, since many published skills are no valid YAML: `description: Use when: …`."""
-    match = re.search(r"(?mi)^description[ \t]*:[ \t]*(?:[>|][+-]?)?(.*(?:\n(?:[ \t].*)?$)*)", front)
+    match = re.search(rf"(?mi)^{key}[ \t]*:[ \t]*(?:[>|][+-]?)?(.*(?:\n(?:[ \t].*)?$)*)", front)
     value = match[1].strip() if match else ""
     return value[1:-1] if value[:1] in ("'", '"') and value[0] == value[-1] else value

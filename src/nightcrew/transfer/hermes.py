@@ -1,40 +1,52 @@
 """Hermes Agent's `cron/jobs.json`."""
 
 import shlex
+import time
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from nightcrew.batch import answers
 from nightcrew.config.load import read_yaml
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
+from nightcrew.schedule.forms import parse_schedule
 from nightcrew.transfer.arrival import Arrival
 from nightcrew.units import format_duration, parse_time, parse_zone
 
-# As in Hermes, a script that fails still wakes the agent, and only its last line can prevent that.
+# A gate that exits 126 fails its slot, where most other codes would only say no.
 _GATE = (
-    'out=$({command}) || out="The script failed with exit code $?. $out"; printf \'%s\\n\' "$out"; '
+    'out=$({command}) || {{ echo "The script exited $?. $out" >&2; exit 126; }}; printf \'%s\\n\' "$out"; '
     "! printf '%s\\n' \"$out\" | tail -n 1 | grep -Eq '\"wakeAgent\" *: *false'"
 )
 _FAILURE_CHECK = r"! head -n 1 | grep -q '^\[CRON_FAILURE\]'"
 
 
 class Profile:
-    """The Hermes folder that a file lies in, for its scripts and its time zone."""
+    """The Hermes folder that a file lies in, for its scripts and its defaults."""
 
     def __init__(self, file: Path) -> None:
         inside = file.absolute().parent.name == "cron"
         self.folder = file.absolute().parents[1] if inside else Path.home() / ".hermes"
         self.timezone: str | None = None
+        self.catch_up = True
         if inside:
             with suppress(UsageError, AttributeError):
-                self.timezone = read_yaml(self.folder / "config.yaml").get("timezone")
+                config = read_yaml(self.folder / "config.yaml")
+                self.timezone = config.get("timezone")
+                self.catch_up = (config.get("cron") or {}).get("catch_up_missed", True)
 
 
 def read(home: Home, entry: dict[str, Any], job: Arrival, profile: Profile) -> None:
     job.paused = not entry.get("enabled", True) or entry.get("state") == "paused"
-    job.options |= {"timezone": profile.timezone or home.zone.key, "workdir": entry.get("workdir")}
-    _schedule(entry, job, profile)
+    schedule = entry["schedule"]
+    zone = entry.get("timezone") or schedule.get("timezone") or schedule.get("tz") or profile.timezone
+    job.options |= {"timezone": zone or home.zone.key, "workdir": entry.get("workdir"), "quiet": True}
+    if not zone and schedule.get("kind") == "cron":
+        job.notes.append(f"Neither it nor its profile names a zone, so its times are read in {home.zone.key}.")
+    _schedule(entry, job)
+    _lateness(entry, job, profile)
     if entry.get("no_agent"):
         job.options["script"] = _command(entry, "script", job, profile)
     else:
@@ -51,15 +63,11 @@ def read(home: Home, entry: dict[str, Any], job: Arrival, profile: Profile) -> N
     job.mention(entry, ("reasoning_effort", "attach_to_session"))
 
 
-def _schedule(entry: dict[str, Any], job: Arrival, profile: Profile) -> None:
+def _schedule(entry: dict[str, Any], job: Arrival) -> None:
     match entry["schedule"]:
         case {"kind": "cron", "expr": str(text)}:
             fields = text.split()
             job.take_cron([*fields[5:], *fields[:5]])  # croniter has the seconds last
-            if not profile.timezone:
-                job.notes.append(
-                    f"Hermes keeps no zone with a job, so its times are read in {job.options['timezone']}."
-                )
         case {"kind": "interval", "minutes": minutes}:
             step = float(minutes) * 60
             job.options["schedule"] = f"every {format_duration(step)}"
@@ -75,11 +83,26 @@ def _schedule(entry: dict[str, Any], job: Arrival, profile: Profile) -> None:
         job.options["times"] = None if entry["schedule"]["kind"] == "once" else left
 
 
+def _lateness(entry: dict[str, Any], job: Arrival, profile: Profile) -> None:
+    """Past its grace a slot runs once, unless catch-up is off. A grace of 0 turns that off too."""
+    if entry.get("grace_minutes") is not None:
+        job.options["grace"] = float(entry["grace_minutes"]) * 60
+    catch_up = profile.catch_up if entry.get("catch_up") is None else entry["catch_up"]
+    if not catch_up or job.options.get("grace") == 0:
+        now = time.time()
+        schedule = parse_schedule(job.options["schedule"], parse_zone(job.options["timezone"]), now)
+        times = list(islice(schedule.times(now), 2)) or [now]
+        job.options["missed"] = "skip"
+        job.options.setdefault("grace", min(max((times[-1] - times[0]) / 2, 120), 7200))  # Hermes's own default
+
+
 def _agent(home: Home, entry: dict[str, Any], job: Arrival, profile: Profile) -> None:
     skills = [name.rpartition("/")[2] for name in _listed(entry.get("skills") or entry.get("skill"))]
     fallback = "Follow the attached skills." if skills else "Report on this output." if entry.get("script") else ""
     job.take_prompt(entry.get("prompt") or fallback)
     job.options["skill"] = skills
+    if entry.get("output_schema"):
+        job.options["answer_schema"] = answers.checked(entry["output_schema"], "Its output_schema")
     if "[CRON_FAILURE]" in job.options["prompt"]:
         job.options["check"] = _FAILURE_CHECK
     if entry.get("script"):

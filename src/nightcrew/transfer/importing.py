@@ -58,13 +58,15 @@ def _read(home: Home, text: str, file: Path) -> list[Arrival]:
         return _named_apart([_foreign(home, entry, profile) for entry in entries])
     if str(header.get("version", native.VERSION)) != str(native.VERSION):
         raise UsageError(f"{file} is of version {header['version']}, not {native.VERSION}. Upgrade nightcrew.")
-    return _native(home, entries, file)
+    return _native(home, entries, file, text.split("\n"))
 
 
-def _native(home: Home, entries: list[Any], file: Path) -> list[Arrival]:
+def _native(home: Home, entries: list[Any], file: Path, lines: list[str]) -> list[Arrival]:
     found: dict[str, Arrival] = {}
     for index, entry in enumerate(entries):
         line = line_of(entries, (index,))
+        for row, fault in native.misreadings(entry, lines):
+            raise _refusal(file, row, fault)
         try:
             job = native.read(home, entry, line)
         except UsageError as error:

@@ -1,8 +1,10 @@
 """Our own jobs file: the options of `cron add`, in a fixed order, with nothing that changes when a job runs."""
 
 import re
+from collections.abc import Iterator
 from datetime import UTC, date
 from io import StringIO
+from itertools import takewhile
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -20,6 +22,7 @@ VERSION = 1
 _FIRST = ("name", "schedule", "timezone", "prompt", "script", "output")
 _DURATIONS = ("grace", "jitter", "timeout")
 _ROUTES = ("output", "on_failure")
+_FREE_TEXT = ("prompt", "script", "when", "when_changed", "check")
 
 
 def export(home: Home, jobs: list[Job]) -> dict[str, Any]:
@@ -72,6 +75,24 @@ def _without_secrets(home: Home, routes: str) -> str:
             if env.mask(value) == MASK:
                 routes = routes.replace(value, f"${{{name}}}")
     return routes
+
+
+def misreadings(entry: Any, lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Each line on which YAML would drop, in silence, what may be part of a value."""
+    for key, (row, column, *_) in (getattr(getattr(entry, "lc", None), "data", None) or {}).items():
+        if entry.fa.flow_style():
+            if entry[key] is None:
+                yield row + 1, f"'{key}' has no value. If it belongs to the text before the comma, quote that text."
+            continue
+        below = (lines[n] for n in range(row + 1, len(lines)))
+        deeper = takewhile(lambda line: not line[: column + 1].strip(), below)  # noqa: B023
+        written = re.sub(r"^\s*&\S+", "", "\n".join([lines[row][column:].partition(":")[2], *deeper]))
+        if entry[key] is None and not re.match(r"\s*(null|~)", written, re.IGNORECASE):
+            yield row + 1, f"'{key}' has no value. Give it one, in quotes if it starts with #, or remove the line."
+        elif isinstance(entry[key], str) and written.lstrip()[:1] not in "'\"|>*":
+            free = str(key).replace("-", "_") in _FREE_TEXT
+            if re.search(r"\s#" if free else r"\S[ \t]#\w", written) and key != "schedule":
+                yield row + 1, f"YAML would drop the rest of '{key}' from its # on. Put the value in quotes."
 
 
 def read(home: Home, entry: Any, line: int) -> Arrival:

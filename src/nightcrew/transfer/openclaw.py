@@ -21,7 +21,7 @@ def read(home: Home, entry: dict[str, Any], job: Arrival) -> None:
         job.hold("Without its JavaScript trigger it would fire at every tick. Write the gate as a --when command.")
     if entry.get("pacing"):
         job.hold("Its agent picked its own cadence (pacing). Here it keeps to its schedule.")
-    delivery, alert = entry.get("delivery") or {}, entry.get("failureAlert")
+    delivery, alert = _delivery(entry), entry.get("failureAlert")
     job.options["output"] = _route(delivery, job)
     if alert is False:
         job.options["on_failure"] = "log"
@@ -42,6 +42,8 @@ def _schedule(schedule: dict[str, Any], job: Arrival) -> None:
         case {"kind": "every", "everyMs": step}:
             job.options["schedule"] = f"every {format_duration(step / 1000)}"
             job.anchor = schedule["anchorMs"] / 1000 if "anchorMs" in schedule else None
+        case {"kind": "at", "atMs": int(moment)}:
+            job.options["schedule"] = f"at {iso(moment / 1000)}"
         case {"kind": "at", "at": str(moment)}:
             job.options["schedule"] = f"at {iso(parse_time(moment, UTC))}"
         case _:
@@ -65,10 +67,20 @@ def _payload(home: Home, entry: dict[str, Any], job: Arrival) -> None:
             variables = [f"{name}={value}" for name, value in (payload.get("env") or {}).items()]
             command = shlex.join([*(["env", *variables] if variables else []), *words])
             fed = f"printf %s {shlex.quote(payload['input'])} | " if payload.get("input") else ""
-            job.options |= {"script": fed + command, "workdir": payload.get("cwd")}
+            job.options |= {"script": fed + command, "workdir": payload.get("cwd"), "quiet": True}
         case _:
             raise UsageError(f"A payload of the kind '{payload['kind']}' has no counterpart.")
     job.options["timeout"] = payload.get("timeoutSeconds") or None
+
+
+def _delivery(entry: dict[str, Any]) -> dict[str, Any]:
+    """Older versions kept the route in the payload, and at first called the channel `provider`."""
+    payload = entry["payload"]
+    older = {key: payload.get(key) for key in ("to", "threadId")}
+    older["channel"] = str(payload.get("channel") or payload.get("provider") or "").strip().lower()
+    if payload.get("deliver") is not None:
+        older["mode"] = "announce" if payload["deliver"] else "none"
+    return {key: value for key, value in older.items() if value} | dict(entry.get("delivery") or {})
 
 
 def _route(delivery: dict[str, Any], job: Arrival) -> str:
