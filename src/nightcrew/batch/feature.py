@@ -31,7 +31,7 @@ class Batches(Feature):
     _service: Service | None = None
 
     async def prepare(self, session: Session) -> None:
-        if schema := session.spec.notes.get("batch", {}).get("schema"):
+        if schema := session.spec.answer_schema or session.spec.notes.get("batch", {}).get("schema"):
             from nightcrew.batch import answers
             from nightcrew.loop.agent import reviewers
 
@@ -39,7 +39,7 @@ class Batches(Feature):
             reviewers(session).append(partial(answers.flaw, schema))
 
     async def verify(self, session: Session, output: str) -> None:
-        if schema := session.spec.notes.get("batch", {}).get("schema"):
+        if schema := session.spec.answer_schema or session.spec.notes.get("batch", {}).get("schema"):
             from nightcrew.batch import answers
 
             if flaw := answers.flaw(schema, output):

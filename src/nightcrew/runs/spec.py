@@ -53,6 +53,7 @@ class RunSpec(Strict):
     timeout: Duration = 3600
     max_cost: Usd | None = None
     check: str | None = None
+    answer_schema: dict[str, Any] | None = Field(None, description="A JSON Schema that the answer must fit.")
 
     notes: dict[str, Any] = Field({}, description="What a feature keeps with the run, under the feature's name.")
 

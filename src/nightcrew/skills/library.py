@@ -52,8 +52,8 @@ def files(home: Home) -> Iterator[Path]:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
             file = next((each.name for each in entries if each.name.lower() == "skill.md" and folder != root), None)
             passed_over = _PACKAGES | _SUPPORT if file else _PACKAGES
-            inner = (each for each in entries if each.name[0] != "." and each.name not in passed_over)
-            folders += (Path(each) for each in inner if os.path.isdir(each))
+            inner = (Path(each) for each in entries if each.name[0] != "." and each.name not in passed_over)
+            folders += filter(os.path.isdir, inner)
             if file:
                 yield folder / file
 

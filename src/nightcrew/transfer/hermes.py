@@ -97,7 +97,8 @@ def _lateness(entry: dict[str, Any], job: Arrival, profile: Profile) -> None:
 
 
 def _agent(home: Home, entry: dict[str, Any], job: Arrival, profile: Profile) -> None:
-    skills = [name.rpartition("/")[2] for name in _listed(entry.get("skills") or entry.get("skill"))]
+    named = _listed(entry.get("skills") or entry.get("skill"))
+    skills = [name if (home.path / "skills" / name).is_dir() else name.rpartition("/")[2] for name in named]
     fallback = "Follow the attached skills." if skills else "Report on this output." if entry.get("script") else ""
     job.take_prompt(entry.get("prompt") or fallback)
     job.options["skill"] = skills
