@@ -2,7 +2,7 @@ import hmac
 
 import pytest
 
-from nightcrew.schedule.webhooks import BODY_LIMIT
+from nightcrew.schedule.webhooks import BODY_LIMIT, readable
 
 
 @pytest.fixture
@@ -49,3 +49,32 @@ def test_size_rate_and_a_pause_are_refused_in_words(crew, still_api, hook, monke
     *paused, limited = (still_api.post(url, headers=headers) for _ in range(3))
     assert [response.status_code for response in (*paused, limited)] == [409, 409, 429]
     assert 0 < int(limited.headers["Retry-After"]) <= 60
+
+
+def test_a_call_past_the_queue_is_refused_and_leaves_nothing(crew, still_api, monkeypatch):
+    monkeypatch.setattr("nightcrew.schedule.slots.MOST_HELD", 2)
+    job = crew.json("cron", "add", "--name", "j", "--webhook", "--prompt", "Go")
+    headers = {"Authorization": f"Bearer {job['webhook_secret']}"}
+    answers = [still_api.post(job["webhook_url"], headers=headers) for _ in range(4)]
+    assert [answer.status_code for answer in answers] == [202, 202, 202, 429]
+    assert "Retry-After" in answers[-1].headers
+    assert [run["status"] for run in crew.json("runs", "list")] == ["queued"] * 3
+
+
+def test_a_ping_makes_no_run_and_githubs_form_is_decoded_and_named(crew, api, model, hook):
+    url, secret = hook()
+    headers = {"Authorization": f"Bearer {secret}"}
+    assert api.post(url, json={"zen": "Hi"}, headers=headers | {"X-GitHub-Event": "ping"}).status_code == 200
+    assert crew.json("runs", "list") == []
+    api.post(url, data={"payload": '{"title": "Größe & co"}'}, headers=headers | {"X-GitHub-Event": 'issues">'})
+    crew.run_with("succeeded")
+    assert '\n{"title": "Größe & co"}\n' in model.last.prompt
+    assert 'event: issues" note' in model.last.prompt
+
+
+@pytest.mark.parametrize(
+    ("body", "read"),
+    [("a=1+2&b=&b=%C3%A9", '{"a": "1 2", "b": ["", "é"]}'), ('{"sum":"a=1+2"}', None), ("x=1 + 2 is 100%", None)],
+)
+def test_only_what_looks_like_a_form_is_read_as_one(body, read):
+    assert readable(body, "application/x-www-form-urlencoded") == (read or body)

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
 
 OUTPUT_LIMIT = 16_000
+# Colours and cursor moves, titles and links, and character sets (ECMA-48).
+_TERMINAL_CODES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(\x07|\x1b\\)|[ -/]*[0-~])")
 
 
 class BackendError(Failed):
@@ -31,15 +34,17 @@ class SeveredError(BackendError):
 
 
 class Output:
-    """The head and the tail of a stream, bounded while it is read."""
+    """The head and the tail of a stream, bounded while it is read. As text it is plain, without terminal codes."""
 
     def __init__(self, limit: int = OUTPUT_LIMIT) -> None:
         self._half = limit // 2
         self._head, self._tail = bytearray(), bytearray()
         self.size = 0
+        self.hash = hashlib.sha256()  # of the whole stream
 
     def feed(self, data: bytes) -> None:
         self.size += len(data)
+        self.hash.update(data)
         room = self._half - len(self._head)
         self._head += data[:room]
         self._tail += data[max(room, len(data) - self._half) :]
@@ -54,7 +59,7 @@ class Output:
         return bytes(self._head + gap + self._tail)
 
     def __str__(self) -> str:
-        return bytes(self).decode(errors="replace")
+        return _TERMINAL_CODES.sub("", bytes(self).decode(errors="replace"))
 
 
 @dataclass(frozen=True)

@@ -56,7 +56,10 @@ JOB_OPTIONS = {
     "when_changed": text("COMMAND", "Run only if this prints something new. Its output is {input}."),
     "missed": text("once|skip|all", "What to do about slots that passed while no daemon ran. Default: once."),
     "grace": text("DURATION", "This late still counts as on time. Default: 5m."),
-    "overlap": text("skip|queue|allow|replace", "What to do while the run before goes on. Default: skip."),
+    "overlap": text(
+        "skip|queue|allow|replace",
+        "What to do while the run before goes on. Default: skip a due time, and queue a call or a chained result.",
+    ),
     "retries": text("N", "Try a failed slot again this often. Default: 0."),
     "jitter": text("DURATION", "Start up to this much later, at random."),
     "times": text("N", "Stop after this many slots have run."),
@@ -131,8 +134,6 @@ def announce(home: Home, verb: str, job: Job, json: bool, *, saved: bool = True,
         if times or hook:
             upcoming = "\n".join(format_time(moment, job.zone) for moment in times)
             print_fields({"Next": upcoming, "URL": hook.get("webhook_url"), "Secret": hook.get("webhook_secret")})
-    if secret and hook and job.spec.overlap == "skip":
-        tell("A call that comes while the job runs is skipped. With `--overlap queue` it waits its turn.")
     if saved and job.status == "active" and not owners.daemon_runs(home):
         warn("No daemon is running, so nothing fires yet. Start one with `nightcrew daemon start`.")
 
@@ -214,9 +215,13 @@ def run_now(
 def pause(name: Name, json: Json = False) -> None:
     """Stop a job from firing."""
     home = open_home()
+    before = jobs.open_runs(home, jobs.find(home, name).id)
     job = jobs.pause(home, name)
     print_json(jobs.describe(home, [job])[0]) if json else say(f"Paused {job.name}.")
-    for run in jobs.open_runs(home, job.id):
+    still_open = jobs.open_runs(home, job.id)
+    if dropped := len(before) - len(still_open):
+        tell(f"Cancelled {dropped} of its runs that had not started.")
+    for run in still_open:
         tell(f"Its run {run.id} is {run.status}, and may still deliver. `nightcrew runs cancel {run.id}` stops it.")
     if names := ", ".join(follower.name for follower in jobs.followers(home, job)):
         tell(f"These jobs follow it, and get nothing from it while it does not run: {names}.")

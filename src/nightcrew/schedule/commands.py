@@ -11,7 +11,7 @@ from nightcrew.schedule.jobs import NOTE
 from nightcrew.text import clip
 from nightcrew.units import format_duration
 
-COMPARED_BYTES = 10_000_000
+GATE_BYTES = 10_000_000
 GATE_TEXT, SCRIPT_BYTES, ERROR_TEXT = 50_000, 1_000_000, 2000
 CANNOT_START = (126, 127)  # as the shell says it
 CUT_SHORT = "The worker stopped while the script was running, so its outcome is unknown. It was not repeated."
@@ -31,14 +31,15 @@ async def _pass(session: Session, gate: str, command: str, stdin: str, seen: str
     if session.resumed:
         await backend.kill(gate)
     limit = min(limit, session.spec.timeout * 0.9)  # so that it is the gate that is blamed
-    done = await shell.run(backend, command, tag=gate, timeout=limit, stdin=stdin, limit=COMPARED_BYTES)
+    done = await shell.run(backend, command, tag=gate, timeout=limit, stdin=stdin, limit=GATE_BYTES)
     if done.exit_code in (None, *CANNOT_START) or (gate == "when_changed" and done.exit_code):
         raise Failed("gate", f"The gate `{command}` {_account(done, limit)}")
     if done.exit_code:
         raise Outcome("skipped", "gate", f"The gate `{command}` said no, with exit code {done.exit_code}.")
     result = {"gate": gate, "output": clip(str(done.stdout).rstrip(), GATE_TEXT)}
     if gate == "when_changed":
-        result["seen"] = hashlib.sha256(command.encode() + b"\0" + bytes(done.stdout)).hexdigest()
+        printed = done.stdout.hash.digest() if done.stdout.cut else bytes(done.stdout)
+        result["seen"] = hashlib.sha256(command.encode() + b"\0" + printed).hexdigest()
         if result["seen"] == seen:
             raise Outcome("skipped", "gate", f"The output of `{command}` has not changed.")
     session.journal.note(f"The gate `{command}` let the run through.", **result)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from sqlalchemy import select
 
-from nightcrew.errors import ConflictError
+from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle, owners, records
 from nightcrew.runs.outcome import Outcome
@@ -57,6 +57,8 @@ def come_back(home: Home, job: Job, key: str, due: float, *, attended: bool) -> 
         slots.skip(home, job, key, due, Outcome("skipped", "overlap", "The chat had not yet got to the slot before."))
         return True
     text = prompts.render(home, job, job.spec.run.prompt, None)
+    if not text.strip():
+        raise UsageError(f"The prompt, `{job.spec.run.prompt}`, is empty once its placeholders are filled in.")
     remark = f"[Your scheduled task '{job.name}' came due at {format_time(due, job.zone)}. Do it now.]"
     run = lifecycle.reply(home, job.conversation, text, background=not attended, job=job.id, attached=[remark])
     if not attended and run.status in ("interrupted", "queued"):  # its terminal may have died during a turn

@@ -3,7 +3,6 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
-from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.runs.feature import Feature
 from nightcrew.runs.outcome import Failed
@@ -12,6 +11,7 @@ from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import Call, Tool, tool
 from nightcrew.schedule import agent_jobs, commands, conversations, jobs, prompts, sequel, slots, timer
+from nightcrew.schedule.clock import Clock
 from nightcrew.text import clip
 
 FAILURE_MARK = "[CRON_FAILURE]"
@@ -68,19 +68,21 @@ class Scheduling(Feature):
 
     def finished(self, home: Home, run: Run) -> None:
         notes = run.stored_spec.get("notes", {})
-        try:
-            if jobs.NOTE in notes:
-                sequel.after_slot(home, run, notes[jobs.NOTE])
-            if conversations.NOTE in notes:
-                sequel.after_chat_turn(home, run)
-        except UsageError as error:  # a job's stored spec is broken, which must not undo the run's end
-            log.error("After run %s: %s", run.id, error)
+        if jobs.NOTE in notes or conversations.NOTE in notes:
+            # A job whose stored spec is broken must not undo the run's end.
+            with slots.apart(home, lambda why: log.error("After run %s: %s", run.id, why)):
+                if jobs.NOTE in notes:
+                    sequel.after_slot(home, run, notes[jobs.NOTE])
+                if conversations.NOTE in notes:
+                    sequel.after_chat_turn(home, run)
         if run.job_id and (run.started_at or run.status == "cancelled"):
             slots.release(home, run.job_id)
 
     async def serve(self, home: Home) -> None:
+        clock = Clock(home)
+
         def tick_and_show_it() -> float | None:
-            again = timer.tick(home)
+            again = clock.tick()
             timer.pulse(home).touch()
             return again
 

@@ -24,6 +24,10 @@ ALIASES = {
 }
 FORMS = "'0 9 * * 1-5', '@daily', 'every 90m', 'in 2h', 'at 2027-03-01 14:00' or 'RRULE:FREQ=WEEKLY;BYDAY=MO'"
 _CLOCK = (("h", 24), ("m", 60), ("s", 60))  # the first fields of cron, from the right
+_DAYS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
+_MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
+# All of cron's fields, from the right: the values that each goes round, and their names.
+_ROUNDS = ((range(7), _DAYS), (range(1, 13), _MONTHS), (range(1, 32), ()), (range(24), ()), *[(range(60), ())] * 2)
 _RULE_STEPS = {"SECONDLY": 1, "MINUTELY": 60, "HOURLY": 3600}
 
 
@@ -103,7 +107,21 @@ def _interval(text: str, anchor: float) -> Schedule:
     )
 
 
-def _cron(text: str, zone: ZoneInfo) -> Schedule:
+def _unwrapped(part: str, values: range, names: tuple[str, ...]) -> str:
+    """A range that goes round the end of its field, as SAT-SUN and 22-2 do, becomes a list."""
+    numbers = {f"{n:0{width}}": n for n in values for width in (1, 2)} | dict(zip(names, values, strict=False))
+    found = re.fullmatch(r"(\w+)-(\w+)(?:/([1-9]\d?))?", part.upper())
+    if not found:
+        return part
+    first, last = (7 if end == "7" and names is _DAYS else numbers.get(end) for end in found.group(1, 2))
+    if first is None or last is None or first <= last:
+        return part
+    return ",".join(map(str, [*range(first, values.stop), *range(values.start, last + 1)][:: int(found[3] or 1)]))
+
+
+def _cron(written: str, zone: ZoneInfo) -> Schedule:
+    fields = zip(reversed(written.split()), _ROUNDS, strict=False)
+    text = " ".join([",".join(_unwrapped(part, *kind) for part in field.split(",")) for field, kind in fields][::-1])
     try:
         words = CronSim(text, datetime.now(zone)).explain()
     except CronSimError as error:
@@ -112,10 +130,10 @@ def _cron(text: str, zone: ZoneInfo) -> Schedule:
             "hour": "0-23",
             "day-of-month": "1-31 or L, and the month must have that day, or it would never fire",
             "month": "1-12 or JAN-DEC",
-            "day-of-week": "0-7 or SUN-SAT, and a range must rise: 5-7,1 is Friday to Monday",
+            "day-of-week": "0-7 or SUN-SAT",
         }
         raise UsageError(
-            f"The schedule '{text}' has a bad {field} field. It takes {ranges.get(field, '0-59')}."
+            f"The schedule '{written}' has a bad {field} field. It takes {ranges.get(field, '0-59')}."
         ) from None
     minute, hour = text.split()[-5:-3]
     if minute.startswith("*") or hour.startswith("*"):  # a rhythm, which follows real time through a clock change

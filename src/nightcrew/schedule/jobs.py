@@ -236,6 +236,7 @@ def describe(home: Home, found: list[Job]) -> list[dict[str, Any]]:
         options = {"prompt": None, "script": None, "quiet": False, **stored.pop("run"), **stored}
         described.append(
             {"id": job.id, "name": job.name, **DEFAULTS, **env.mask(options), "status": job.status}
+            | {"overlap": stored.get("overlap") or _usual_overlap(stored)}
             | {"conversation": job.conversation, "failures": job.failures}
             | {"last_run": iso(last_run["started_at"] if last_run else job.succeeded_at, zone)}
             | {"last_status": last_run["status"] if last_run else job.succeeded_at and "succeeded"}
@@ -287,6 +288,13 @@ def _drop_unstarted(home: Home, job: Job) -> None:
 
 def _row(job: Job) -> dict[str, Any]:
     return {name: getattr(job, name) for name in _COLUMNS} | {"spec": job.stored_spec}
+
+
+def _usual_overlap(stored: dict[str, Any]) -> str | None:
+    """None for a job with both due times and events, which has no one policy."""
+    if not (stored.get("after") or stored.get("webhook")):
+        return "skip"
+    return None if stored.get("schedule") else "queue"
 
 
 def _zone_or(job: Job, fallback: ZoneInfo) -> ZoneInfo:

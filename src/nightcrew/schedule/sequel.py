@@ -77,15 +77,16 @@ def _take_stock(home: Home, job: Job, run: Run) -> None:
     began = now if job.conversation == run.id else run.started_at
     jobs.change(home, job, failures=0, alerted_at=None, succeeded_at=began, **said)
     for follower in jobs.followers(home, job):
-        if follower.status == "active" and now <= follower.spec.ends_at:
-            key = f"job {follower.id} after {run.id} {job.conversation and run.epoch}"
-            if (started := slots.fill(home, follower, key, now, input=output)).wake_at:
+        key = f"job {follower.id} after {run.id} {job.conversation and run.epoch}"
+        with slots.unit(home, follower, key, now):
+            is_live = follower.status == "active" and now <= follower.spec.ends_at
+            if is_live and (started := slots.fill(home, follower, key, now, input=output)).wake_at:
                 dispatch.hand_over(home, started)
 
 
 def _count_failure(home: Home, job: Job, run: Run) -> None:
     job, now = jobs.change(home, job, failures=job.failures + 1), time.time()
-    if job.alerted_at is None or now - job.alerted_at > REMIND_AFTER:
+    if job.alerted_at is None or abs(now - job.alerted_at) > REMIND_AFTER:
         jobs.change(home, job, alerted_at=now)
         news = "failed" if job.failures == 1 else f"is still failing, with {_failures(job.failures)} in a row"
         text = f"Job {job.name} {news} ({run.reason}): {clip(run.error or '', 1500)}"

@@ -3,13 +3,18 @@
 A slot that has to wait its turn is a queued run with no time to wake. The end of the run before gives it one.
 """
 
+import logging
 import random
 import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 
-from nightcrew.errors import UsageError
+from nightcrew.errors import ConflictError, NightcrewError, StoreError, UsageError
 from nightcrew.home import Home
 from nightcrew.runs import dispatch, lifecycle
 from nightcrew.runs.outcome import Failed, Outcome
@@ -21,19 +26,53 @@ from nightcrew.schedule import jobs
 from nightcrew.schedule.jobs import Job
 
 MOST_HELD = 100
+log = logging.getLogger(__name__)
+
+
+class NoRoomError(ConflictError):
+    """The job cannot take a call now. Nothing was recorded, so the caller may try again."""
+
+
+@contextmanager
+def apart(home: Home, on_fault: Callable[[str], object]) -> Iterator[None]:
+    """A part of a transaction. If it fails it is undone, `on_fault` is told why, and the rest goes on."""
+    try:
+        with home.db.savepoint():
+            yield
+    except (StoreError, OperationalError):
+        raise
+    except NightcrewError as error:
+        on_fault(str(error))
+    except Exception as error:
+        log.exception("A job met a fault in nightcrew.")
+        on_fault(f"Internal error: {error!r}")
+
+
+def unit(home: Home, job: Job, key: str, due: float) -> AbstractContextManager[None]:
+    """The start of one slot. If that fails, a failed run says why, and no other job is held up."""
+    return apart(home, partial(fail, home, job, key, due))
+
+
+def fail(home: Home, job: Job, key: str, due: float, why: str) -> Run:
+    """It reads nothing of the job's spec, which may be what is broken."""
+    spec = RunSpec().noting(jobs.NOTE, {"job": job.id})
+    return lifecycle.record(home, spec, key, Failed("agent", why), due_at=due, **job.stamp)
 
 
 def fill(home: Home, job: Job, key: str, due: float, *, owed: bool = False, **brought: Any) -> Run:
     """Start the slot, hold it or skip it, by the job's --overlap. One that is `owed` is held rather than skipped.
 
-    `brought` is its `input`, with that input's `source`.
+    `brought` is its `input`, with that input's `source` if a caller waits for the answer. Then this may raise
+    NoRoomError.
     """
-    policy = job.spec.overlap
+    policy = job.spec.overlap or ("queue" if brought else "skip")
     for run in reversed(jobs.open_runs(home, job.id)):
         if (policy == "replace" and not owed) or (not brought and _is_stale(home, run)):
             lifecycle.cancel(home, run.id)
     ahead = release(home, job.id)
-    if why := _no_room(job, [run for run in ahead if not run.cancel], owed=owed, distinct=bool(brought)):
+    if why := _no_room(job, policy, [run for run in ahead if not run.cancel], owed=owed, distinct=bool(brought)):
+        if "source" in brought and policy != "skip":
+            raise NoRoomError(f"Job '{job.name}' has no room for this call. {why} Try again later.")
         return skip(home, job, key, due, Outcome("skipped", "overlap", why))
     gates = {gate: command for gate in ("when", "when_changed") if (command := getattr(job.spec, gate))}
     wake_at = None if ahead and policy != "allow" else time.time() + random.uniform(0, job.spec.jitter)
@@ -61,10 +100,10 @@ def release(home: Home, job_id: str) -> list[Run]:
     return ahead
 
 
-def _no_room(job: Job, ahead: list[Run], *, owed: bool, distinct: bool) -> str | None:
+def _no_room(job: Job, policy: str, ahead: list[Run], *, owed: bool, distinct: bool) -> str | None:
     if not ahead:
         return None
-    policy, held = job.spec.overlap, sum(map(_is_held, ahead))
+    held = sum(map(_is_held, ahead))
     if len(ahead) >= job.slots_left:
         return "The last of the runs that --times allows had not ended."
     if policy == "queue" or owed:

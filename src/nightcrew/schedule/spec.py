@@ -23,7 +23,7 @@ class JobSpec(Strict):
 
     missed: Literal["once", "skip", "all"] = "once"
     grace: Seconds = 300
-    overlap: Literal["skip", "queue", "allow", "replace"] = "skip"
+    overlap: Literal["skip", "queue", "allow", "replace"] | None = None  # unset: due times skip, and events queue
     retries: int = Field(0, ge=0, le=100)
     jitter: Seconds = 0
     times: Count | None = None

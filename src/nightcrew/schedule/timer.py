@@ -5,13 +5,10 @@ import time
 from itertools import islice, takewhile
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, bindparam, select
+from sqlalchemy import ColumnElement, bindparam, select, true
 
-from nightcrew.errors import UsageError
 from nightcrew.home import Home
-from nightcrew.runs import lifecycle
-from nightcrew.runs.outcome import Failed, Outcome
-from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.outcome import Outcome
 from nightcrew.schedule import conversations, jobs, slots
 from nightcrew.schedule.forms import Schedule
 from nightcrew.schedule.jobs import Job
@@ -32,16 +29,21 @@ def pulse(home: Home) -> Path:
     return home.path / "daemon.pulse"
 
 
-def tick(home: Home, conversation: str | None = None) -> float | None:
-    """Submit the slots that are due, and return when the next one is. An open chat does so for its own tasks."""
+def tick(home: Home, conversation: str | None = None, *, spared: set[str] | None = None) -> float | None:
+    """Submit the slots that are due, and return when the next one is. An open chat does so for its own tasks.
+
+    `spared` is given while the clock is in doubt. It collects the jobs that a wrong time would harm, which wait.
+    """
     mine = _whose(home, conversation)
+    if spared:
+        mine = table.c.id.not_in(spared) & (true() if mine is None else mine)
     upcoming, due = (_NEXT, _DUE) if mine is None else (_NEXT.where(mine), _DUE.where(mine))
     now, next_at = time.time(), home.db.value(upcoming)
     if next_at is not None and next_at <= now:
         with home.db.write():
             deadline = time.monotonic() + LONGEST_TICK
             for row in home.db.rows(due, {"now": now}):
-                _fire(home, Job.of(row), row["next_at"], now, attended=bool(conversation))
+                _fire(home, Job.of(row), row["next_at"], now, attended=bool(conversation), spared=spared)
                 if time.monotonic() > deadline:
                     break
         next_at = home.db.value(upcoming)
@@ -55,24 +57,27 @@ def _whose(home: Home, conversation: str | None) -> ColumnElement[bool] | None:
     return table.c.conversation.is_(None) | table.c.conversation.not_in(attended) if attended else None
 
 
-def _fire(home: Home, job: Job, due: float, now: float, *, attended: bool) -> None:
+def _fire(home: Home, job: Job, due: float, now: float, *, attended: bool, spared: set[str] | None) -> None:
     try:
         spec, standing = job.spec, job.standing(now)
         keep = int(min(slots.MOST_HELD, job.slots_left)) if spec.missed == "all" else 1
         passed, latest = _passed(job.schedule, due, min(now, spec.ends_at), keep)
-    except (UsageError, ValueError, OverflowError) as error:
+    except Exception as error:
         return _set_aside(home, job, due, error)
+    if spared is not None and (standing["next_at"] is None or spec.missed == "all"):
+        return spared.add(job.id)
     jobs.change(home, job, **standing)
     if (spec.missed == "skip" or now > spec.ends_at) and now - latest[-1] > max(spec.grace, 1):
         latest = []
     if missed := passed - len(latest):
         number = f"More than {MOST_COUNTED - slots.MOST_HELD:,}" if passed > MOST_COUNTED else f"{missed:,}"
         why = f"{number} slot{'s were' if missed > 1 else ' was'} missed, from {format_time(due, job.zone)}."
-        slots.skip(home, job, f"job {job.id} {due} missed", due, Outcome("skipped", "missed", why))
+        with slots.unit(home, job, key := f"job {job.id} {due} missed", due):
+            slots.skip(home, job, key, due, Outcome("skipped", "missed", why))
     for slot in latest:
-        key = f"job {job.id} {slot}"
-        if not conversations.come_back(home, job, key, slot, attended=attended):
-            slots.fill(home, job, key, slot, owed=len(latest) > 1)
+        with slots.unit(home, job, key := f"job {job.id} {slot}", slot):
+            if not conversations.come_back(home, job, key, slot, attended=attended):
+                slots.fill(home, job, key, slot, owed=len(latest) > 1)
 
 
 def _passed(schedule: Schedule, due: float, now: float, keep: int) -> tuple[int, list[float]]:
@@ -88,6 +93,5 @@ def _passed(schedule: Schedule, due: float, now: float, keep: int) -> tuple[int,
 def _set_aside(home: Home, job: Job, due: float, error: Exception) -> None:
     log.error("Job %s is paused: %s", job.name, error)
     jobs.change(home, job, status="paused", next_at=None)
-    failure = Failed("agent", f"The job is paused until `cron edit` and `cron resume` mend it. {error}")
-    spec = RunSpec().noting(jobs.NOTE, {"job": job.id})
-    lifecycle.record(home, spec, f"job {job.id} {due}", failure, due_at=due, **job.stamp)
+    why = f"The job is paused until `cron edit` and `cron resume` mend it. {error}"
+    slots.fail(home, job, f"job {job.id} {due}", due, why)

@@ -2,9 +2,11 @@
 
 import hashlib
 import hmac
+import json
 import os
+import re
 import time
-from urllib.parse import quote
+from urllib.parse import parse_qs, quote
 
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
@@ -15,6 +17,8 @@ from nightcrew.schedule import jobs, slots
 from nightcrew.schedule.jobs import Job
 
 BODY_LIMIT = 1_000_000
+# curl calls whatever it sends a form, so the body must look like one too.
+_FORM = re.compile(r"[\w.%+~*\[\]-]+=[^\s&]*(&[\w.%+~*\[\]-]+=[^\s&]*)*")
 
 
 def url(home: Home, job: Job) -> str:
@@ -30,7 +34,17 @@ def admits(job: Job, body: bytes, *, bearer: str = "", signature: str = "") -> b
     return hmac.compare_digest(bearer.encode(), secret) or hmac.compare_digest(signature.encode(), signed)
 
 
-def trigger(home: Home, name: str, body: str, key: str | None = None) -> Run:
+def readable(body: str, content_type: str) -> str:
+    """A form's fields as JSON. GitHub and Slack put all in one, `payload`, which is then given as it is."""
+    if not (content_type.lower().startswith("application/x-www-form-urlencoded") and _FORM.fullmatch(body)):
+        return body
+    fields = parse_qs(body, keep_blank_values=True)
+    if list(fields) == ["payload"] and len(fields["payload"]) == 1:
+        return fields["payload"][0]
+    return json.dumps({name: each[0] if len(each) == 1 else each for name, each in fields.items()}, ensure_ascii=False)
+
+
+def trigger(home: Home, name: str, body: str, key: str | None = None, event: str = "") -> Run:
     """Start the job with `body` as its input. The same key twice is the same run. The caller checks `admits`."""
     if len(body) > BODY_LIMIT:
         raise UsageError(f"The body is longer than the limit of {BODY_LIMIT:,} characters.")
@@ -43,4 +57,5 @@ def trigger(home: Home, name: str, body: str, key: str | None = None) -> Run:
             return earlier[0]
         if job.status != "active" or now > job.spec.ends_at:
             raise ConflictError(f"Job '{job.name}' is {'paused' if job.status == 'paused' else 'done'}.")
-        return slots.fill(home, job, key, now, input=body, source="webhook")
+        event = re.sub(r"[^\w .:/-]", "", event)[:100]  # it stands in the mark around the body
+        return slots.fill(home, job, key, now, input=body, source=f"webhook, event: {event}" if event else "webhook")

@@ -3,14 +3,15 @@ import time
 from collections import defaultdict, deque
 from typing import Annotated
 
-from fastapi import Depends, Header, Request
+from fastapi import Depends, Header, Request, Response
 
-from nightcrew.schedule import jobs, webhooks
+from nightcrew.schedule import jobs, slots, webhooks
 from nightcrew.serving import access
 from nightcrew.web.api.common import Here, Json, routes
 from nightcrew.web.faults import RefusalError
 
 CALLS_A_MINUTE = 120
+EVENT_HEADERS = ("x-github-event", "x-gitlab-event", "x-event-key")
 router = routes("webhooks")
 Text = Annotated[str, Header()]
 
@@ -37,6 +38,7 @@ async def _body(request: Request) -> bytes:
 def call_webhook(
     home: Here,
     request: Request,
+    response: Response,
     job: str,
     body: Annotated[bytes, Depends(_body)],
     x_hub_signature_256: Text = "",
@@ -48,7 +50,15 @@ def call_webhook(
     if not (named and webhooks.admits(named[0], body, bearer=bearer, signature=x_hub_signature_256)):
         message = "No job has this name and secret. Send the secret as a bearer token, or sign with it as GitHub does."
         raise RefusalError(401, message, headers={"WWW-Authenticate": "Bearer"})
+    event = next(filter(None, map(request.headers.get, EVENT_HEADERS)), "")
+    if event in ("ping", "diagnostics:ping"):  # the service tries the hook out
+        response.status_code = 200
+        return {"job": job, "status": "pong"}
     request.app.state.hook_calls.count(named[0].id)
-    run = webhooks.trigger(home, job, body.decode(errors="replace"), idempotency_key or x_github_delivery)
+    text = webhooks.readable(body.decode(errors="replace"), request.headers.get("content-type", ""))
+    try:
+        run = webhooks.trigger(home, job, text, idempotency_key or x_github_delivery, event)
+    except slots.NoRoomError as error:
+        raise RefusalError(429, str(error), headers={"Retry-After": "60"}) from None
     # The secret lets a caller start the job, and not read what came of it.
     return {"id": run.id, "run_id": run.id, "job": run.job, "status": run.status, "reason": run.reason}
