@@ -26,6 +26,7 @@ FEATURES = (
     "nightcrew.budget.feature:Budgets",
     "nightcrew.delivery.feature:Delivery",
     "nightcrew.upkeep.feature:Upkeep",
+    "nightcrew.transfer.feature:Imports",
     "nightcrew.board.feature:Board",
     "nightcrew.telegram.feature:Telegram",
     "nightcrew.web.feature:Web",

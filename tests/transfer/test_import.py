@@ -284,3 +284,19 @@ def test_what_else_a_hermes_home_holds_is_named_with_a_way_to_bring_it(crew):
         subprocess.run(command, shell=True, check=True)
     assert crew("memory", "show").out.split("\n")[1:3] == ["Words of MEMORY.md", "Words of USER.md"]
     assert crew.json("cron", "import", crew.work / "my hermes")[0]["status"] == "active"
+
+
+@pytest.mark.parametrize("kept", ["0 9 * * *", "0 17 * * *"])
+@pytest.mark.parametrize("first", ["0 9 * * *", "0 17 * * *"])
+def test_a_command_on_two_lines_fires_once_when_one_line_goes(crew, first, kept):
+    load(crew, f"{first} backup\n{kept} backup\n", name="crontab")
+    found = load(crew, f"{kept} backup\n", name="crontab").json
+    assert [(job["action"], job["status"]) for job in found] == [("unchanged", "active"), ("updated", "paused")]
+    assert [job["schedule"] for job in stored(crew).values() if job["status"] == "active"] == [kept]
+    assert [job["action"] for job in load(crew, f"{kept} backup\n", name="crontab").json] == ["unchanged"]
+
+
+def test_namesakes_keep_their_jobs_when_one_goes_or_they_change_places(crew):
+    load(crew, [hermes(prompt="One"), hermes(prompt="Two")])
+    assert [job["name"] for job in load(crew, [hermes(prompt="Two"), hermes(prompt="One")]).json] == ["job-2", "job"]
+    assert [(job["name"], job["action"]) for job in load(crew, [hermes(prompt="Two")]).json] == [("job-2", "unchanged")]

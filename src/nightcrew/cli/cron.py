@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import typer
 
-from nightcrew.app import open_home
 from nightcrew.cli import transfer
 from nightcrew.cli.common import (
     Json,
@@ -24,6 +23,7 @@ from nightcrew.cli.common import (
     warn,
 )
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking, text
+from nightcrew.cli.transfer import open_home
 from nightcrew.delivery.routes import parse_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home

@@ -2,18 +2,27 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from nightcrew.app import open_home
+from nightcrew import app as wiring
 from nightcrew.cli.common import Json, print_json, say, short_time, text_or_stdin, warn
 from nightcrew.errors import UsageError
+from nightcrew.home import Home
 from nightcrew.runs import owners
 from nightcrew.schedule import jobs
 from nightcrew.text import read_text, replace_file
+from nightcrew.transfer import storing
 
 app = typer.Typer()
+
+
+def open_home(**options: Any) -> Home:
+    """For a command about jobs, which must not see half of an import."""
+    home = wiring.open_home(**options)
+    storing.finish(home)
+    return home
 
 
 @app.command("import")

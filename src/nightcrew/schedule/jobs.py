@@ -99,14 +99,14 @@ def draft(home: Home, *, paused: bool = False, conversation: str | None = None, 
             f"or name this one '{free_name(home, spec.name)}'."
         )
     blank = Job({}, os.urandom(6).hex(), spec.name, "paused" if paused else "active", now, conversation=conversation)
-    return _with_spec(home, blank, spec, {"schedule", "until"}, now)
+    return _linked(home, blank, spec, {"schedule", "until"}, now)
 
 
 def add(home: Home, **options: Any) -> Job:
     """Takes what `draft` does."""
     with home.db.write():
         job = draft(home, **options)
-        home.db.execute(jobs.insert(), _row(job))
+        home.db.execute(jobs.insert(), row_of(job))
         home.db.after_commit(home.bell.ring)
     return job
 
@@ -122,10 +122,10 @@ def edit(home: Home, name: str, /, *, paused: bool | None = None, **options: Any
             anchor=now if "schedule" in options else old.anchor,
             ran=old.ran if spec.times == old.stored_spec.get("times") else 0,
         )
-        job = _with_spec(home, job, spec, set(options), now)
+        job = _linked(home, job, spec, set(options), now)
         if job.name != old.name:
             _rename(home, old, job.name)
-        change(home, job, **_row(job))
+        change(home, job, **row_of(job))
         home.db.after_commit(home.bell.ring)
     return job
 
@@ -133,7 +133,7 @@ def edit(home: Home, name: str, /, *, paused: bool | None = None, **options: Any
 def pause(home: Home, name: str) -> Job:
     with home.db.write():
         job = change(home, find(home, name), status="paused", next_at=None)
-        _drop_unstarted(home, job)
+        drop_unstarted(home, job)
     return job
 
 
@@ -245,10 +245,14 @@ def describe(home: Home, found: list[Job]) -> list[dict[str, Any]]:
     return described
 
 
-def _with_spec(home: Home, job: Job, spec: JobSpec, given: set[str], now: float) -> Job:
+def _linked(home: Home, job: Job, spec: JobSpec, given: set[str], now: float) -> Job:
     if leader := _leader(home, job, spec.after) if spec.after else None:
         spec = spec.model_copy(update={"after": leader.name})
-    job = replace(job, follows=leader.id if leader else None)
+    return with_spec(home, replace(job, follows=leader.id if leader else None), spec, given, now)
+
+
+def with_spec(home: Home, job: Job, spec: JobSpec, given: set[str], now: float) -> Job:
+    """The job as it would be stored, once its leader is settled. `given` names the options that were just typed."""
     stored = spec.model_dump(mode="json", exclude_defaults=True)
     stored["run"] = home.env.mask(stored["run"]) | {"output": spec.run.output}
     secret = (job.secret or secrets.token_hex(24)) if spec.webhook else None
@@ -280,13 +284,13 @@ def _rename(home: Home, job: Job, name: str) -> None:
         change(home, follower, spec=follower.stored_spec | {"after": name})
 
 
-def _drop_unstarted(home: Home, job: Job) -> None:
+def drop_unstarted(home: Home, job: Job) -> None:
     for run in reversed(open_runs(home, job.id)):  # the last first, so that none is released by another's end
         if run.started_at is None and run.due_at:
             lifecycle.cancel(home, run.id)
 
 
-def _row(job: Job) -> dict[str, Any]:
+def row_of(job: Job) -> dict[str, Any]:
     return {name: getattr(job, name) for name in _COLUMNS} | {"spec": job.stored_spec}
 
 

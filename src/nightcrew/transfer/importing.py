@@ -1,9 +1,10 @@
-"""Reading a jobs file of any kind, and storing all of it in one transaction."""
+"""Reading a jobs file of any kind, and checking all of it before any is stored."""
 
 import json
 import re
+import time
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,29 +13,46 @@ from nightcrew.delivery.routes import check_routes, parse_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.schedule import jobs
+from nightcrew.schedule.jobs import Job
+from nightcrew.schedule.spec import build, check_runnable
 from nightcrew.transfer import crontab, hermes, native, openclaw, storing
 from nightcrew.transfer.arrival import Arrival, job_name
+from nightcrew.transfer.naming import named_apart
 from nightcrew.units import iso
 
 SIZE_LIMIT = 20_000_000
 _KINDS = "It takes the YAML of `cron export`, Hermes's jobs.json, OpenClaw's JSON, or a crontab."
 
 
-class _Undo(Exception):
-    """Ends a dry run, which is the real thing rolled back."""
-
-
 def import_jobs(home: Home, text: str, file: Path, cwd: Path, *, dry_run: bool = False) -> list[dict[str, Any]]:
     """What became of each job. `cwd` is where a new job starts, unless it says."""
-    arrivals = _leaders_first(_read(home, text, file))
-    with suppress(_Undo), home.db.write():
-        results = [_store(home, arrival, file, cwd) for arrival in arrivals]
-        if dry_run:
-            raise _Undo
+    stored = {job.name: job for job in jobs.everything(home)}
+    results, changed = [], []
+    for arrival in _leaders_first(home, _read(home, text, file, stored), stored, file):
+        old, job = stored.get(arrival.name), None
+        try:
+            job = None if arrival.left_out else _planned(home, arrival, old, cwd)
+        except UsageError as error:
+            if arrival.line:
+                raise _refusal(file, arrival.line, f"The job '{arrival.name}': {error}") from None
+            arrival.leave_out(str(error))
+        results.append(
+            {
+                "name": arrival.name,
+                "action": "skipped" if not job else "unchanged" if job == old else "updated" if old else "added",
+                "status": job.status if job else None,
+                "next_run": iso(job.next_at, job.zone) if job else None,
+                "notes": list(dict.fromkeys(arrival.notes)),
+            }
+        )
+        if job and job != old:
+            changed.append(job)
+    if changed and not dry_run:
+        storing.store(home, changed)
     return home.env.mask(results)
 
 
-def _read(home: Home, text: str, file: Path) -> list[Arrival]:
+def _read(home: Home, text: str, file: Path, stored: dict[str, Job]) -> list[Arrival]:
     if text.lstrip().startswith(("{", "[")) or file.suffix.lower() == ".json":
         try:
             document = json.loads(text)
@@ -46,7 +64,7 @@ def _read(home: Home, text: str, file: Path) -> list[Arrival]:
         found = crontab.read(text, file)
         if not any(job.options for job in found):
             raise UsageError(f"{file} holds no jobs that `cron import` can read. {_KINDS}")
-        return _named_apart(found)
+        return named_apart(found, stored, task=lambda _: None)  # a name here already stands for one command
     entries = document.get("jobs") if isinstance(document, dict) else document
     if not isinstance(entries, list):
         raise UsageError(f"{file} has no list of `jobs`. {_KINDS}")
@@ -55,7 +73,7 @@ def _read(home: Home, text: str, file: Path) -> list[Arrival]:
         raise UsageError(f"{file} is only the first page of OpenClaw's jobs. Join the pages, and remove `hasMore`.")
     if any(isinstance(entry, dict) and isinstance(entry.get("schedule"), dict) for entry in entries):
         profile = hermes.Profile(file)
-        return _named_apart([_foreign(home, entry, profile) for entry in entries])
+        return named_apart([_foreign(home, entry, profile) for entry in entries], stored)
     if str(header.get("version", native.VERSION)) != str(native.VERSION):
         raise UsageError(f"{file} is of version {header['version']}, not {native.VERSION}. Upgrade nightcrew.")
     return _native(home, entries, file, text.split("\n"))
@@ -88,59 +106,59 @@ def _foreign(home: Home, entry: Any, profile: hermes.Profile) -> Arrival:
     return job
 
 
-def _named_apart(found: list[Arrival]) -> list[Arrival]:
-    """Other programs let jobs share a name."""
-    taken, seen = {job.name for job in found}, set()
-    for job in found:
-        if job.name in seen:
-            job.name = next(name for n in range(2, len(found) + 2) if (name := f"{job.name}-{n}") not in taken)
-            taken.add(job.name)
-        seen.add(job.name)
-    return found
-
-
-def _leaders_first(found: list[Arrival]) -> list[Arrival]:
-    """A job can follow only one that is stored. A cycle is left for the store to refuse."""
+def _leaders_first(home: Home, found: list[Arrival], stored: dict[str, Job], file: Path) -> list[Arrival]:
+    """A job can follow only one that is stored, and not in a circle."""
     waiting = {job.name: job for job in found}
+    leaders = {name: job.stored_spec.get("after") for name, job in stored.items()}
+    for job in found:
+        if (after := str(job.options.get("after") or "")) and after not in waiting and after not in stored:
+            try:
+                after = job.options["after"] = jobs.find(home, after).name
+            except UsageError as error:
+                raise _refusal(file, job.line or 1, f"The job '{job.name}': {error}") from None
+        leaders[job.name] = after
     ordered: list[Arrival] = []
     for job in found:
-        chain, name = [], job.name
-        while link := waiting.pop(name, None):
-            chain.append(link)
-            name = str(link.options.get("after"))
-        ordered += reversed(chain)
+        chain, name = {}, job.name
+        while name in leaders:
+            chain[name], name = waiting.get(name), leaders.pop(name) or ""
+        if name in chain:
+            raise _refusal(file, job.line or 1, f"--after would make a cycle: {' after '.join([*chain, name])}.")
+        ordered += filter(None, reversed(chain.values()))
     return ordered
 
 
-def _store(home: Home, arrival: Arrival, file: Path, cwd: Path) -> dict[str, Any]:
-    if not arrival.left_out:
-        old = next(iter(jobs.where(home, jobs.jobs.c.name == arrival.name)), None)
-        before = old.stored_spec["run"] if old else {"cwd": str(cwd)}
-        options = {"name": arrival.name, "cwd": before.get("cwd"), "machine": before.get("machine")} | arrival.options
-        options["cwd"] = str(cwd / Path(str(options["cwd"] or "/")).expanduser())
-        try:
-            for key in ("output", "on_failure"):
-                parse_routes(options.get(key) or "")
-            job, lack = storing.put(home, old, options, paused=arrival.paused, anchor=arrival.anchor)
-        except UsageError as error:
-            if arrival.line:
-                raise _refusal(file, arrival.line, f"The job '{arrival.name}': {error}") from None
-            arrival.leave_out(str(error))
-        else:
-            over = "Its schedule has no time left." if job.status == "done" else None
-            return {
-                "name": job.name,
-                "action": "unchanged" if job == old else "updated" if old else "added",
-                "status": job.status,
-                "next_run": iso(job.next_at, job.zone),
-                "notes": [
-                    note for note in dict.fromkeys((*arrival.notes, lack, *_dead_routes(home, job), over)) if note
-                ],
-            }
-    return {"name": arrival.name, "action": "skipped", "status": None, "next_run": None, "notes": arrival.notes}
+def _planned(home: Home, arrival: Arrival, old: Job | None, cwd: Path) -> Job:
+    """The job with just the file's options, in place of `old`. If this home cannot run it, it is paused."""
+    before, now = old.stored_spec if old else {"run": {"cwd": str(cwd)}}, time.time()
+    options = {"name": arrival.name} | {key: before["run"].get(key) for key in ("cwd", "machine")} | arrival.options
+    options["cwd"] = str(cwd / Path(str(options["cwd"] or "/")).expanduser())
+    conversation = options.pop("conversation", None)
+    for key in ("output", "on_failure"):
+        parse_routes(options.get(key) or "")
+    spec = build(home, {}, options, runnable=False)
+    try:
+        check_runnable(home, spec)
+    except UsageError as error:
+        arrival.hold(str(error))
+    job = old or Job({}, "", spec.name, "active", now)
+    anchor = job.anchor if spec.schedule == before.get("schedule") else now
+    job = replace(
+        job,
+        status="paused" if arrival.paused else "active",
+        anchor=anchor if arrival.anchor is None or abs(arrival.anchor - anchor) < 0.001 else arrival.anchor,
+        ran=job.ran if spec.times == before.get("times") else 0,
+        follows=job.follows if spec.after else None,
+        conversation=conversation,
+    )
+    job = jobs.with_spec(home, job, spec, set(), now)
+    if old and job.status != "paused" != old.status and replace(job, status=old.status, next_at=old.next_at) == old:
+        job = old  # a slot that is overdue stays owed
+    arrival.notes += ["Its schedule has no time left."] if job.status == "done" else _dead_routes(home, job)
+    return replace(job)  # without its parsed spec and schedule, which are large
 
 
-def _dead_routes(home: Home, job: jobs.Job) -> Iterator[str]:
+def _dead_routes(home: Home, job: Job) -> Iterator[str]:
     """The store names only the first thing that a job lacks, and every channel is worth knowing of at once."""
     for route in parse_routes(job.spec.run.output) if job.status == "paused" else ():
         try:

@@ -9,6 +9,7 @@ STEPS: list[str] = [
     # Modules of `format2`, each with an `upgrade()`.
     "job_ids",  # before any step that moves a run's notes
     "event_queues",
+    "staged_imports",
 ]
 
 
