@@ -40,6 +40,11 @@ def test_the_start_of_a_file_may_end_inside_a_character(encoding):
     assert data.decode(encoding_of(data[:-1])) == text
 
 
+def test_one_torn_character_garbles_no_other():
+    with pytest.raises(UsageError, match="file:21: A character here is damaged"):
+        decode("Grüße\n".encode() * 20 + b"\xc3\n", "file")
+
+
 def test_a_picture_is_refused():
     with pytest.raises(UsageError, match="not a text file"):
         decode(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1" + bytes(range(256)), "file")

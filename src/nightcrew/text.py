@@ -3,7 +3,6 @@
 import os
 import re
 from codecs import BOM_UTF8
-from contextlib import suppress
 from pathlib import Path
 
 from nightcrew.errors import UsageError
@@ -18,7 +17,10 @@ def encoding_of(data: bytes) -> str:
 
     What is no text at all gets a codec too: it then fails to decode, or holds a NUL.
     """
-    if b"\0" not in data and data.decode(errors="ignore").encode() == data:  # most files; chardet takes 0.1 s to load
+    valid = data.decode(errors="ignore")
+    size = len(valid.encode())
+    # Most files are UTF-8, if need be with a torn character, and chardet takes 0.1 s to load.
+    if b"\0" not in data and (len(data) - size) * 10 <= size - len(valid):
         return "utf-8-sig" if data.startswith(BOM_UTF8) else "utf-8"
     from chardet import EncodingEra, detect_all
 
@@ -39,9 +41,13 @@ def encoding_of(data: bytes) -> str:
 
 def decode(data: bytes, source: object) -> str:
     """The text of a file as editors and spreadsheets save it, with plain line ends."""
-    with suppress(UnicodeDecodeError):
+    try:
         if "\0" not in (text := data.decode(encoding_of(data))):
             return re.sub(r"\r\n?", "\n", text)
+    except UnicodeDecodeError as error:
+        if b"\0" not in data:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise UsageError(f"{source}:{line}: A character here is damaged. Mend it, and save as UTF-8.") from None
     raise UsageError(f"{source} is not a text file. Save it as UTF-8.")
 
 

@@ -238,6 +238,17 @@ def test_the_tools_agree_and_only_named_secrets_pass(place, crew, results):
     assert told[2:] == ["[exit code 0]", "2\nthree\n", "18 0", "0"]
 
 
+def test_a_legacy_file_is_edited_and_read_at_any_size(place, results):
+    told = results(
+        r"printf 'Tea \2433\r\n' >f",
+        call("edit_file", path="f", old="£3\n", new="€4\n"),
+        "od -An -tx1 f | tr -d ' '; { yes 123456789 | head -n 1000001; cat f; } >large",
+        call("read_file", path="large", offset=1_000_002),
+        "rm f large",
+    )
+    assert told[2:4] == ["5465612080340d0a", "Tea €4\n"]
+
+
 def test_a_run_that_calls_no_tool_starts_nothing(place, crew, model):
     model.says(lambda asked: f"Held: {place.held()}")
     assert crew.json("run", "Think.")["output"] == "Held: []"

@@ -31,7 +31,10 @@ PATH = 'case $1 in "~") path=$HOME;; "~/"*) path=$HOME/${1#??};; /*) path=$1;; *
 _IS_FILE = """[ -d "$path" ] && { echo "It is a folder. It holds:"; ls -Ap "$path"; exit 1; } >&2
 [ -e "$path" ] || { echo "There is no such file." >&2; exit 2; }
 [ -f "$path" ] || { echo "It is not a regular file." >&2; exit 1; }"""
-_READ = f'{PATH}\n{_IS_FILE}\nexec head -c "$2" "$path"'
+_READ = f"""{PATH}\n{_IS_FILE}
+[ -z "$(find -L "$path" -size "+$2c" 2>/dev/null)" ] || {{ printf %s "It is larger than $3 bytes." >&2; exit 3; }}
+exec head -c "$2" "$path\""""
+_READ_FOREIGN = f"""{PATH}; export LC_ALL=C; grep -a "$(printf '[\\200-\\377]')" "$path" | head -c "$2\""""
 _READ_LINES = f'{PATH}\n{_IS_FILE}\ntail -n "+$2" "$path" | head -n "$3" | head -c "$4"; [ -r "$path" ]'
 # The whole text arrives before the file is touched, so a broken connection leaves the old one.
 _WRITE = f"""{PATH}; draft="$NIGHTCREW_SCRATCH/draft.$$"; trap 'rm -f "$draft"' EXIT
@@ -44,6 +47,10 @@ class FileError(NightcrewError):
 
 
 class MissingFileError(FileError):
+    pass
+
+
+class LargeFileError(FileError):
     pass
 
 
@@ -94,15 +101,20 @@ async def status(backend: Backend, tag: str, *, wait: float) -> Background | Non
 
 
 async def read(backend: Backend, path: str, limit: int = FILE_LIMIT) -> bytes:
-    data = await _on_file(backend, "read", _script(_READ, path, limit + 1), limit=limit + 2)
+    data = await _on_file(backend, "read", _script(_READ, path, limit + 1, f"{limit:,}"), limit=limit + 2)
     if len(data) > limit:
-        raise FileError(f"Cannot read {path} whole: it is larger than {limit:,} bytes.")
+        raise LargeFileError(f"Cannot read {path}: It is larger than {limit:,} bytes.")
     return data
 
 
 async def read_lines(backend: Backend, path: str, first: int, count: int, limit: int) -> bytes:
     """At most `limit` bytes of those lines, from a file of any size."""
     return await _on_file(backend, "read", _script(_READ_LINES, path, first, count, limit), limit=limit + 1)
+
+
+async def read_foreign_lines(backend: Backend, path: str, limit: int = 100_000) -> bytes:
+    """The first lines that are not plain ASCII, which tell the encoding of a file of any size."""
+    return await _on_file(backend, "read", _script(_READ_FOREIGN, path, limit), limit=limit + 2)
 
 
 async def write(backend: Backend, path: str, data: bytes) -> None:
@@ -114,7 +126,7 @@ async def _on_file(
 ) -> bytes:
     done = await backend.execute(argv, tag="file", timeout=COMMAND_TIMEOUT, stdin=stdin, limit=limit)
     if done.exit_code != 0:
-        fault = MissingFileError if (verb, done.exit_code) == ("read", 2) else FileError
+        fault = {("read", 2): MissingFileError, ("read", 3): LargeFileError}.get((verb, done.exit_code or 0), FileError)
         raise fault(f"Cannot {verb} {argv[4]}: {str(done.stderr).strip() or 'It did not finish.'}")
     return bytes(done.stdout)
 

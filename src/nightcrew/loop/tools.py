@@ -1,6 +1,5 @@
 """The work tools: shell, files and pages."""
 
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, wraps
 from typing import Annotated, Any
@@ -13,15 +12,15 @@ from nightcrew.backends.base import SeveredError, backend_of
 from nightcrew.config.fields import Timeout
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
+from nightcrew.loop import files
 from nightcrew.runs.feature import Feature
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.session import AGENTS, Session, toolbox
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import Call, FunctionTool, Tool, ToolError, tool
-from nightcrew.text import clip, decode, read_text
+from nightcrew.text import clip, read_text
 
 STATUS_WAIT = 10.0
-PAGE_BYTES = 40_000
 Positive = Annotated[int, Field(ge=1)]
 
 
@@ -85,17 +84,7 @@ async def shell_status(call: Call, id: str) -> str:
 @_outlasts_a_cut
 async def read_file(call: Call, path: str, offset: Annotated[int, Field(ge=0)] = 1, limit: Positive = 2000) -> str:
     """Read `limit` lines of a text file, from line `offset`."""
-    backend, first = backend_of(call.session), max(offset, 1)
-    data = await shell.read_lines(backend, path, first, limit + 1, PAGE_BYTES + 1)
-    if b"\0" in data:  # UTF-16, whose lines cannot be cut as bytes, or no text at all
-        lines = decode(await shell.read(backend, path), path).splitlines(keepends=True)
-        data = "".join(lines[first - 1 : first + limit]).encode()
-    page = b"".join(data[:PAGE_BYTES].splitlines(keepends=True)[:limit])
-    if len(page) == len(data):
-        return decode(page, path) or ("(empty file)" if first == 1 else f"(the file ends before line {first})")
-    if whole := page[: page.rfind(b"\n") + 1]:
-        return f"{decode(whole, path)}[more follows, from offset {first + len(whole.splitlines())}]"
-    return f"{page.decode(errors='replace')}\n[this line goes on; read the rest of it with the shell]"
+    return await files.page(backend_of(call.session), path, max(offset, 1), limit)
 
 
 @tool("write")
@@ -110,16 +99,7 @@ async def write_file(call: Call, path: str, content: str) -> str:
 @_outlasts_a_cut
 async def edit_file(call: Call, path: str, old: str, new: str) -> str:
     """Replace `old`, which must occur exactly once in the file, with `new`."""
-    backend = backend_of(call.session)
-    data = await shell.read(backend, path)
-    # The file is edited as bytes, so that all else in it stays as it was. The model has seen its lines end in LF.
-    before, after = old.encode(), new.encode()
-    if b"\r\n" in data and data.count(b"\r\n") == data.count(b"\n"):
-        before, after = (re.sub(rb"\r?\n", b"\r\n", text) for text in (before, after))
-    if not old or (count := data.count(before)) != 1:
-        found = f"occurs {count} times" if old else "is empty"
-        raise ToolError(f"`old` {found} in {path}, read as UTF-8. Give a passage that occurs exactly once.")
-    await shell.write(backend, path, data.replace(before, after))
+    await files.edit(backend_of(call.session), path, old, new)
     return f"Edited {path}."
 
 
@@ -128,7 +108,7 @@ async def web_fetch(call: Call, url: str) -> str:
     """Read a web page as Markdown."""
     from nightcrew.loop.web import fetch
 
-    return clip(await fetch(url, call.session.home.config.web_fetch.allow_private), PAGE_BYTES)
+    return clip(await fetch(url, call.session.home.config.web_fetch.allow_private), files.PAGE_BYTES)
 
 
 @tool("database")
