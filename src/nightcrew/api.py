@@ -101,9 +101,13 @@ async def run_batch_async(
 def _listed(items: Iterable[Any]) -> Input:
     if isinstance(items, str | bytes | dict | Path):
         raise UsageError(f"`items` must be a list of items, and not one {type(items).__name__}.")
-    listed = list(items)
+    listed = items if isinstance(items, list | tuple) else list(items)  # it is read twice
+    return Input("The list", lambda: map(_as_json, listed))
+
+
+def _as_json(item: Any) -> Any:
     try:
-        return Input("The list", json.loads(json.dumps(listed, default=str, allow_nan=False)))
+        return json.loads(json.dumps(item, default=str, allow_nan=False))
     except (TypeError, ValueError) as error:
         raise UsageError(f"An item cannot be stored as JSON: {error}.") from None
 

@@ -13,7 +13,7 @@ from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from nightcrew.batch.inputs import DECODER, json_values
+from nightcrew.batch.streams import DECODER, JsonReader
 from nightcrew.errors import UsageError
 from nightcrew.text import one_line, read_text
 
@@ -22,7 +22,7 @@ _FENCED = re.compile(r"^```(?:json)?[ \t]*\n(.*?)\n```", re.DOTALL | re.MULTILIN
 
 
 def read_schema(path: Path) -> Schema:
-    values = json_values(read_text(path), path)
+    values = list(JsonReader([read_text(path)], path).values())
     return checked(values[0] if len(values) == 1 else None, path)
 
 

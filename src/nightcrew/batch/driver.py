@@ -1,10 +1,11 @@
 """Driving a batch: the same in a terminal, in the daemon and in a detached process."""
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from sqlalchemy import ColumnElement, bindparam, or_, select
 
@@ -16,9 +17,9 @@ from nightcrew.batch.tables import batches, items
 from nightcrew.batch.throttle import Throttle
 from nightcrew.delivery.courier import Courier
 from nightcrew.delivery.outbox import outbox
-from nightcrew.errors import UsageError
+from nightcrew.errors import StoreError, UsageError
 from nightcrew.home import Home
-from nightcrew.runs import lifecycle, owners
+from nightcrew.runs import dispatch, lifecycle, owners
 from nightcrew.runs import records as run_records
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.records import Run
@@ -31,9 +32,20 @@ POLL = 0.2
 WRITE_EVERY = 0.5
 OUTAGE_PAUSE = 60.0
 PRIORITY = -1  # for an item that the daemon's queue takes over: it has expired, or its batch is stopped
+T = TypeVar("T")
+log = logging.getLogger(__name__)
 
 _CANCELLED = select(batches.c.cancel).where(batches.c.id == bindparam("id"))
 _BEGIN = items.update().where(items.c.batch_id == bindparam("batch"), items.c.position == bindparam("at"))
+
+
+async def _aside(work: Callable[[], T]) -> T:
+    """Work that grows with the batch, off the loop that the timer needs. A cancel waits for its end."""
+    task = asyncio.ensure_future(asyncio.to_thread(work))
+    try:
+        return await asyncio.shield(task)
+    finally:
+        await asyncio.wait([task])
 
 
 class Driver:
@@ -57,10 +69,10 @@ class Driver:
         """Work until the batch ends, pauses or waits for a person. Returns at once if another driver has it."""
         if self._claim():
             try:
-                if self._prepare():
+                if await _aside(self._prepare):
                     await self._work()
             finally:
-                self._release()
+                await _aside(self._release)
             await self._send_notices()
         return records.get(self.home, self.batch.id)
 
@@ -158,9 +170,16 @@ class Driver:
             return run, self.worker.claim(run.id) if run and not row["run_id"] else None
 
         alone = self.throttle.limit == 1
-        run, claimed = await in_shared_commit(self.home.db, submit_and_claim)
-        if run:
-            await self._see_through(row, await self.worker.drive_claimed(claimed) if claimed else run, alone=alone)
+        try:
+            run, claimed = await in_shared_commit(self.home.db, submit_and_claim)
+            if run:
+                await self._see_through(row, await self.worker.drive_claimed(claimed) if claimed else run, alone=alone)
+        except StoreError:
+            raise
+        except Exception as error:
+            log.exception("Item %s of batch %s met a fault in nightcrew.", row["position"], self.batch.id)
+            operations.fail_item(self.home, self.batch.id, row["position"], f"Internal error: {error!r}")
+            return True
         return run is not None
 
     async def _see_through(self, row: Item, run: Run, *, alone: bool) -> None:
@@ -182,6 +201,10 @@ class Driver:
             self._again.append({**row, "run_id": run.id})
         elif fault:
             self._stop(run.error, passing=fault in PASSING)
+        if run.finished and (again := run_records.get(self.home, run.id)).status == "queued" and not again.wake_at:
+            # A reply came during its turn. That conversation is no part of the batch, so it goes to the queue.
+            queued = lifecycle.change(self.home, run.id, background=True, owner=None, wake_at=time.time())
+            dispatch.hand_over(self.home, queued)
 
     async def _send_notices(self) -> None:
         """Those about approvals and budgets, if there is no daemon to do it."""
@@ -196,7 +219,7 @@ class Driver:
     async def _keep_writing(self) -> None:
         while self._output:
             await asyncio.sleep(WRITE_EVERY)
-            self._write(Output.catch_up)
+            await _aside(lambda: self._write(Output.catch_up))
 
     async def _keep_taking_back(self) -> None:
         """An item that has its answer goes before those that have not begun."""
@@ -220,20 +243,32 @@ class Driver:
         if records.get(self.home, self.batch.id).owner != owners.me(self.home):
             return  # in a cluster, a driver that was silent for long has been replaced
         self._disown()
+        while not self._close():
+            pass
+
+    def _close(self) -> bool:
+        """Write the file's end, and then the status. False if a result came between the two."""
+
+        def standing() -> object:
+            return records.unsettled(self.home, self.batch.id), records.get(self.home, self.batch.id).cancel
+
+        before = standing()
         self._write(Output.catch_up)
-        with self.home.db.write():  # so that no result comes between the file's end and the status
-            self._write(Output.finish)
-            status = self._status()
-            columns: dict[str, Any] = {"status": status, "owner": None}
-            if status == "paused":
-                columns |= self._pause or {}
-            elif status == "interrupted" and self.batch.background:
-                columns["wake_at"] = time.time()
-            elif status in ("succeeded", "failed", "cancelled"):
-                columns["finished_at"] = time.time()
-            if self._output:
-                columns["digest"] = self._output.digest()
-            operations.change(self.home, self.batch.id, **columns)
+        self._write(Output.finish)
+        status = self._status()
+        columns: dict[str, Any] = {"status": status, "owner": None}
+        if status == "paused":
+            columns |= self._pause or {}
+        elif status == "interrupted" and self.batch.background:
+            columns["wake_at"] = time.time()
+        elif status in ("succeeded", "failed", "cancelled"):
+            columns["finished_at"] = time.time()
+        if self._output:
+            columns["digest"] = self._output.digest()
+        with self.home.db.write():
+            if unchanged := standing() == before:
+                operations.change(self.home, self.batch.id, **columns)
+        return unchanged
 
     def _status(self) -> Status:
         counts = records.tally(self.home, self.batch.id).counts

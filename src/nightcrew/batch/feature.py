@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sqlalchemy import bindparam, select
 
@@ -24,14 +24,22 @@ _RECORD = (
     )
     .values(cost=cost_of_tree(bindparam("run")))
 )
+_UNLESS_ANSWERED = _RECORD.where(items.c.status.is_distinct_from("succeeded"))
 _STATUS = select(batches.c.status).where(batches.c.id == bindparam("id"))
+
+
+def _schema(session: Session) -> Any:
+    """It binds the result, and not the answer to a reply that follows."""
+    schema = session.spec.answer_schema or session.spec.notes.get("batch", {}).get("schema")
+    ends = (event.data["status"] for event in session.journal.events if event.kind == "end")
+    return schema if schema and "succeeded" not in ends else None
 
 
 class Batches(Feature):
     _service: Service | None = None
 
     async def prepare(self, session: Session) -> None:
-        if schema := session.spec.answer_schema or session.spec.notes.get("batch", {}).get("schema"):
+        if schema := _schema(session):
             from nightcrew.batch import answers
             from nightcrew.loop.agent import reviewers
 
@@ -39,7 +47,7 @@ class Batches(Feature):
             reviewers(session).append(partial(answers.flaw, schema))
 
     async def verify(self, session: Session, output: str) -> None:
-        if schema := session.spec.answer_schema or session.spec.notes.get("batch", {}).get("schema"):
+        if schema := _schema(session):
             from nightcrew.batch import answers
 
             if flaw := answers.flaw(schema, output):
@@ -50,7 +58,9 @@ class Batches(Feature):
             return
         # A shared fault is no result: a resume carries the run on.
         result = {} if shared_fault(home, run) else {key: getattr(run, key) for key in ("status", "output", "error")}
-        home.db.execute(_RECORD, {"batch": note["id"], "at": note["index"], "run": run.id, **result})
+        item = {"batch": note["id"], "at": note["index"], "run": run.id}
+        if not home.db.execute(_UNLESS_ANSWERED, item | result):
+            home.db.execute(_RECORD, item)  # a later turn is a conversation, and adds only its cost
         if home.db.value(_STATUS, {"id": note["id"]}) == "waiting":
             from nightcrew.batch.operations import wake
 

@@ -1,99 +1,120 @@
-"""From a file, a glob or piped text to a list of items."""
+"""From a file, a glob or piped text to a stream of items."""
 
 import glob
-import json
 import re
-from collections.abc import Sequence
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NoReturn
+from tempfile import TemporaryFile
+from typing import IO, Any
 
-from nightcrew.batch.sheets import read_sheet
+from nightcrew.batch import streams
+from nightcrew.batch.sheets import Sheet
 from nightcrew.errors import UsageError, unknown
-from nightcrew.text import read_text
 
 INPUT_LIMIT = 200_000_000
 FORMATS = ("lines", "csv", "jsonl", "json")
 _BY_SUFFIX = {".csv": "csv", ".tsv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".json": "json"}
-_SPACE = re.compile(r"\s*")
+Text = Callable[[], Iterator[str]]  # chunks, from the start at each call
 
 
 @dataclass(frozen=True)
 class Input:
     source: str
-    items: Sequence[Any]
+    items: Callable[[], Iterable[Any]]  # from the start at each call. A fault is raised when its place is reached
     files: bool = False
     fields: Sequence[str] = ()
-    remarks: list[str] = field(default_factory=list)  # how it was understood, for the user to check
+    remarks: Sequence[str] = ()  # how it was understood, for the user to check
+    doubts: dict[int, str] = field(default_factory=dict)  # by position, what may be no item. Reading fills it
 
 
-def read(source: str, wanted: Sequence[str] = (), format: str | None = None) -> Input:
-    """`wanted` are the fields that the prompt uses."""
+@contextmanager
+def opened(
+    source: str, wanted: Sequence[str] = (), format: str | None = None, encoding: str | None = None
+) -> Iterator[Input]:
+    """`wanted` are the fields that the prompt uses. The source `-` is standard input."""
     path = Path(source).expanduser()
-    if path.is_dir():
-        raise UsageError(f'{source} is a folder. For its files, give a glob in quotes: "{Path(source, "**/*")}".')
-    if not path.exists() and re.search(r"[*?[]", source):
-        return _files(source, str(path))
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UsageError(f"{source} is a workbook, and not a text file. Save the sheet as CSV.")
-    return parse(read_text(path, INPUT_LIMIT), source, wanted, format or _BY_SUFFIX.get(path.suffix.lower()))
-
-
-def parse(text: str, source: str, wanted: Sequence[str] = (), format: str | None = None) -> Input:
     if format not in (None, *FORMATS):
         raise unknown("format", str(format), FORMATS)
-    text = text.removesuffix("\x1a")  # how DOS programs end a file
-    if fenced := re.fullmatch(r"\s*```\w*\n(.*)\n```\s*", text, re.DOTALL):  # as copied from a chat
-        text = f"\n{fenced[1]}"
-    if format is None and text.lstrip().startswith(("{", "[")):
+    if path.is_dir():
+        raise UsageError(f'{source} is a folder. For its files, give a glob in quotes: "{Path(source, "**/*")}".')
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UsageError(f"{source} is a workbook, and not a text file. Save the sheet as CSV.")
+    if not path.exists() and re.search(r"[*?[]", source):
+        if encoding:
+            raise UsageError("--encoding is for one input file. Each file of a glob is read in its own encoding.")
+        yield _files(source, str(path))
+        return
+    name = "Standard input" if source == "-" else source
+    with ExitStack() as stack:
         try:
-            return parse(text, source, wanted, "json")
-        except UsageError:
-            if wanted or re.match(r"\s*[\[{]\s*[\n{\"]", text):  # else they are lines that begin with a bracket
-                raise
-    match format or ("csv" if wanted else "lines"):
+            file: IO[bytes] = sys.stdin.buffer if source == "-" else stack.enter_context(path.open("rb"))
+            if source == "-" or not path.is_file():  # a pipe can be read only once
+                file = _copy(file, stack.enter_context(TemporaryFile()))
+            if file.seek(0, 2) > INPUT_LIMIT:
+                raise UsageError(f"{name} is larger than the limit of {INPUT_LIMIT:,} bytes. Split it.")
+            text = partial(streams.chunks, file, _known(encoding) if encoding else streams.encoding_in(file), name)
+        except OSError as error:
+            raise UsageError(f"Cannot read {name}: {error.strerror}.") from None
+        yield parse(text, name, wanted, format or _BY_SUFFIX.get(path.suffix.lower()))
+
+
+def _copy(pipe: IO[bytes], file: IO[bytes]) -> IO[bytes]:
+    while file.tell() <= INPUT_LIMIT and (data := pipe.read(streams.CHUNK)):
+        file.write(data)
+    return file
+
+
+def _known(encoding: str) -> str:
+    try:
+        "a".encode(encoding)
+    except (LookupError, UnicodeError):
+        raise UsageError(f"Unknown encoding '{encoding}'. Try one like utf-8, windows-1252 or shift_jis.") from None
+    return encoding
+
+
+def parse(text: Text, source: str, wanted: Sequence[str] = (), format: str | None = None) -> Input:
+    match format or _format_of(text, source, wanted):
         case "lines":
-            return Input(source, [item for line in text.split("\n") if (item := line.strip())])
+            return Input(source, lambda: filter(None, map(str.strip, streams.lines(text(), source))))
         case "csv":
-            fields, rows, remarks = read_sheet(text, source, wanted)
-            return Input(source, rows, fields=fields, remarks=remarks)
-    values = json_values(text, source)
-    match values:
-        case [list() as array]:
-            return Input(source, array)
-        case [dict() as whole] if format == "json" and any(isinstance(value, list) for value in whole.values()):
+            sheet = Sheet(text, source, wanted)
+            return Input(source, sheet.records, fields=sheet.fields, remarks=sheet.remarks, doubts=sheet.doubts)
+    return Input(source, lambda: _json(text, source, lines=format == "jsonl"))
+
+
+def _format_of(text: Text, source: str, wanted: Sequence[str]) -> str:
+    head = next(text(), "").lstrip()
+    if not head.startswith(("{", "[")):
+        return "csv" if wanted else "lines"
+    if not (wanted or re.match(r"[\[{]\s*[\n{\"]", head)):
+        try:
+            deque(_json(text, source, lines=False), maxlen=0)
+        except UsageError:
+            return "lines"  # that begin with a bracket
+    return "json"
+
+
+def _json(text: Text, source: str, *, lines: bool) -> Iterator[Any]:
+    reader = streams.JsonReader(text(), source)
+    if reader.is_one_array():
+        return reader.members()
+    match first := list(islice(values := reader.values(), 2)):
+        case [dict() as whole] if not lines and any(isinstance(value, list) for value in whole.values()):
             raise UsageError(
                 f"{source} holds one JSON object with an array inside. "
                 "Give just that array, or add --format jsonl if the object is the one item."
             )
-    return Input(source, values)
-
-
-def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"{constant} is not a JSON value; write null")
-
-
-DECODER = json.JSONDecoder(parse_constant=_refuse)
-
-
-def json_values(text: str, source: object) -> list[Any]:
-    """The JSON values that follow one another in a text."""
-    values, at = [], 0
-    while (space := _SPACE.match(text, at)) and (at := space.end()) < len(text):
-        try:
-            value, at = DECODER.raw_decode(text, at)
-        except json.JSONDecodeError as error:
-            place = f"{source}, line {error.lineno}, column {error.colno}"
-            raise UsageError(f"{place}: This is not valid JSON ({error.msg}). Mend it there.") from None
-        except (ValueError, RecursionError) as error:
-            line = text.count("\n", 0, at) + 1
-            raise UsageError(f"{source}, from line {line}: This JSON cannot be read ({error}).") from None
-        values.append(value)
-    return values
+    return chain(first, values)
 
 
 def _files(source: str, pattern: str) -> Input:
     found = glob.iglob(pattern, recursive=True)  # noqa: PTH207 (Path.glob takes no absolute pattern)
     if not (paths := sorted({path for path in found if Path(path).is_file()})):
         raise UsageError(f"No file matches {source}. In a glob, `*` stays in one folder and `**/` goes through all.")
-    return Input(source, paths, files=True)
+    return Input(source, lambda: paths, files=True)

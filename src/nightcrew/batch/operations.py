@@ -3,20 +3,22 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
-from sqlalchemy import case, select
+from sqlalchemy import ColumnElement, case, exists, select
 
-from nightcrew.batch import records, template
+from nightcrew.batch import records, steps, template
 from nightcrew.batch.inputs import Input
 from nightcrew.batch.output import Output, check_free, reserve
 from nightcrew.batch.records import Batch
-from nightcrew.batch.tables import batches, items
+from nightcrew.batch.tables import PARTIAL, batches, items
 from nightcrew.config.fields import Count, Strict
-from nightcrew.errors import ConflictError, UsageError
+from nightcrew.errors import ConflictError, StoreError, UsageError
 from nightcrew.home import Home
 from nightcrew.models import catalog
 from nightcrew.runs import dispatch, lifecycle, owners
@@ -27,6 +29,7 @@ from nightcrew.text import read_text
 
 ITEM_LIMIT = 1_000_000
 MOST_CONCURRENT = 500
+DOUBTS_SHOWN = 5
 
 
 class Options(Strict):
@@ -45,59 +48,99 @@ class Plan:
     total: int
     options: Options
     output: Path | None
-
-    def prompts(self) -> Iterator[str]:
-        return (template.fill(self.spec.prompt, self.input.items[at], at, self.total) for at in range(self.total))
+    doubts: list[str]
 
 
 def plan(home: Home, spec: RunSpec, given: Input, options: Options, schema: dict[str, Any] | None = None) -> Plan:
-    """Raises UsageError, and writes nothing."""
-    if not (total := min(len(given.items), options.limit or ITEM_LIMIT + 1)):
-        raise UsageError(f"{given.source} is empty: it has no items.")
-    if total > ITEM_LIMIT:
-        raise UsageError(f"{given.source} has more than the limit of {ITEM_LIMIT:,} items. Split it.")
+    """Read the input through once. Raises UsageError, and writes nothing."""
     if spec.label and spec.label not in home.config.daemon.labels:
         raise UsageError(f"A batch stays on its machine. Start it on one with '{spec.label}' in daemon.labels.")
     spec = lifecycle.admit(home, spec).noting("batch", {"schema": schema} if schema else {})
     output = options.output and spec.local_path(str(options.output)).resolve()
     if output:
-        if any(output == spec.local_path(name).resolve() for name in (given.items if given.files else [given.source])):
+        sources = given.items() if given.files else [given.source]
+        if any(output == spec.local_path(name).resolve() for name in sources):
             raise UsageError(f"{output} is the input too. Name another file for the output.")
         check_free(output, overwrite=options.overwrite)
-    made = Plan(
-        spec if given.files else spec.but(prompt=template.naming_item(spec.prompt)), given, total, options, output
-    )
-    for index, prompt in enumerate(made.prompts()):
-        if len(prompt) > PROMPT_LIMIT:
+    spec = spec if given.files else spec.but(prompt=template.naming_item(spec.prompt))
+    if not (total := sum(1 for _ in _checked(spec, given, options.limit))):
+        raise UsageError(f"{given.source} is empty: it has no items.")
+    doubts = _unreadable(spec, given, total) if given.files else [*given.doubts.values()]
+    if len(doubts) > DOUBTS_SHOWN:
+        doubts[DOUBTS_SHOWN:] = ["There are more like these."]
+    return Plan(spec, given, total, options, output, doubts)
+
+
+def _checked(spec: RunSpec, given: Input, limit: int | None) -> Iterator[Any]:
+    for index, item in enumerate(islice(given.items(), limit)):
+        if index >= ITEM_LIMIT:
+            raise UsageError(f"{given.source} has more than the limit of {ITEM_LIMIT:,} items. Split it.")
+        if len(template.fill(spec.prompt, item, index, ITEM_LIMIT)) > PROMPT_LIMIT:
             raise UsageError(f"Item {index} makes a prompt longer than the limit of {PROMPT_LIMIT:,} characters.")
-        if given.files:
-            read_text(spec.local_path(given.items[index]))
-    return made
+        yield item
+
+
+def _unreadable(spec: RunSpec, given: Input, total: int) -> list[str]:
+    """Such a file fails by itself. If all would, the glob is wrong."""
+    faults = {}
+    for index, name in enumerate(islice(given.items(), total)):
+        try:
+            read_text(spec.local_path(name))
+        except UsageError as error:
+            faults[index] = str(error)
+    if len(faults) == total:
+        raise UsageError(faults[0])
+    return [f"Item {index} could not be read: {fault}" for index, fault in faults.items()]
 
 
 def create(home: Home, planned: Plan, *, background: bool) -> Batch:
-    """Store a batch with all of its items. One that is not for the background is the caller's to drive."""
+    """Store a batch, which shows only once it is whole. One that is not for the background is the caller's to drive."""
     spec, given, batch_id = planned.spec, planned.input, os.urandom(6).hex()
     require_a_model(home, spec)
     row = {
         "id": batch_id,
         "spec": home.env.mask(spec.model_dump(mode="json", exclude_defaults=True)),
         **home.env.mask({"source": given.source, "files": given.files, "fields": given.fields}),
+        "doubts": home.env.mask(planned.doubts),
         "queue": f"machine:{spec.machine}",
         "total": planned.total,
         "concurrency": planned.options.concurrency,
         "output": planned.output and str(planned.output),
         "created_at": time.time(),
     }
-    with home.db.write():
-        home.db.execute(batches.insert(), row | _queued(home, background))
-        for start in range(0, planned.total, records.PAGE):
-            page = home.env.mask(given.items[start : min(start + records.PAGE, planned.total)])
-            rows = [{"batch_id": batch_id, "position": at, "item": item} for at, item in enumerate(page, start)]
+    _sweep(home)
+    home.db.execute(batches.insert(), row | {"status": PARTIAL, "background": background, "owner": owners.me(home)})
+    try:
+        _add_items(home, batch_id, planned)
+        with home.db.write():
+            if not home.db.row(select(batches.c.id).where(batches.c.id == batch_id, batches.c.owner.is_not(None))):
+                raise ConflictError("This command stood still for so long that its batch was dropped. Run it again.")
+            if planned.output:
+                _take(home, planned.output, overwrite=planned.options.overwrite)
+            change(home, batch_id, **{"owner": None} | _queued(home, background))
+            return _announce(home, batch_id)
+    except BaseException:
+        with suppress(StoreError):
+            left = batches.update().where(batches.c.id == batch_id, batches.c.status == PARTIAL)
+            home.db.execute(left.values(owner=None))
+        raise
+
+
+def _add_items(home: Home, batch_id: str, planned: Plan) -> None:
+    count = 0
+    for page in steps.pages(_checked(planned.spec, planned.input, planned.total)):
+        masked = enumerate(home.env.mask(page), count)
+        rows = [{"batch_id": batch_id, "position": at, "item": item} for at, item in masked]
+        with steps.step(home):
             home.db.execute(items.insert(), rows)
-        if planned.output:
-            _take(home, planned.output, overwrite=planned.options.overwrite)
-        return _announce(home, batch_id)
+        count += len(rows)
+    if count < planned.total:
+        raise UsageError(f"{planned.input.source} changed while it was read. Try again when it is written.")
+
+
+def _sweep(home: Home) -> None:
+    for _ in steps.sweep(home):
+        time.sleep(steps.REST)
 
 
 def require_a_model(home: Home, spec: RunSpec) -> None:
@@ -107,42 +150,72 @@ def require_a_model(home: Home, spec: RunSpec) -> None:
 
 def resume(home: Home, batch_id: str, options: Options, *, background: bool, retry_failed: bool = False) -> Batch:
     """Make a batch ready to go on. Only the options that were given replace its own."""
-    with home.db.write():
-        batch = records.get(home, batch_id)
-        if batch.owner:
-            raise ConflictError(f"Batch {batch.id} is running. See `nightcrew batch status {batch.id}`.")
-        if not is_here(home, batch):
-            raise ConflictError(f"Batch {batch.id} has its files on {batch.queue}. Resume it there.")
-        changes = _queued(home, background) | {"cancel": False}
-        if "concurrency" in options.model_fields_set:
-            changes["concurrency"] = options.concurrency
-        if path := str(options.output.expanduser().resolve()) if options.output else batch.output:
-            file = Output(home, batch, path)
-            if options.overwrite or path != batch.output:
+    batch = _idle(home, batch_id)
+    changes = _queued(home, background=False)
+    if "concurrency" in options.model_fields_set:
+        changes["concurrency"] = options.concurrency
+    if path := str(options.output.expanduser().resolve()) if options.output else batch.output:
+        file = Output(home, batch, path)
+        if options.overwrite or path != batch.output:
+            with home.db.write():
+                _idle(home, batch.id)
                 _take(home, Path(path), overwrite=options.overwrite)
-            file.check_ours()
-            changes |= {"output": path, "digest": file.digest()}
-        redone = ["failed", "cancelled"] if retry_failed else ["cancelled"] if batch.cancel else []
-        home.db.execute(
-            items.update()
-            .where(items.c.batch_id == batch.id, items.c.status.in_(redone))
-            .values(attempt=items.c.attempt + 1, earlier_cost=items.c.earlier_cost + items.c.cost, cost=0)
-            .values(run_id=None, status=None, output=None, error=None)
-        )
-        change(home, batch.id, **changes)
+        file.check_ours()
+        changes |= {"output": path, "digest": file.digest()}
+    with home.db.write():
+        batch = _idle(home, batch.id)
+        change(home, batch.id, **changes)  # it is ours while its items are reset
+    redone = ["failed", "cancelled"] if retry_failed else ["cancelled"] if batch.cancel else []
+    for stretch in steps.stretches(home, batch.id, items.c.status.in_(redone)) if redone else ():
+        with steps.step(home):
+            home.db.execute(
+                items.update()
+                .where(stretch, items.c.status.in_(redone))
+                .values(attempt=items.c.attempt + 1, earlier_cost=items.c.earlier_cost + items.c.cost, cost=0)
+                .values(run_id=None, status=None, output=None, error=None)
+            )
+    with home.db.write():
+        change(home, batch.id, **{"owner": None, "cancel": False} | _queued(home, background))
         return _announce(home, batch.id)
+
+
+def _idle(home: Home, batch_id: str) -> Batch:
+    batch = records.get(home, batch_id)
+    if batch.owner:
+        raise ConflictError(f"Batch {batch.id} is running. See `nightcrew batch status {batch.id}`.")
+    if not is_here(home, batch):
+        raise ConflictError(f"Batch {batch.id} has its files on {batch.queue}. Resume it there.")
+    return batch
 
 
 def cancel(home: Home, batch_id: str) -> Batch:
     """Start no more items, and end those that have begun. The batch is cancelled once a driver has cleaned up."""
+
+    def end(*which: ColumnElement[bool]) -> None:
+        begun = select(items.c.run_id).where(items.c.batch_id == batch_id, *records.BEGUN, *which)
+        still_open = (runs.c.root.in_(begun), runs.c.status.in_(OPEN), ~runs.c.cancel)
+        home.db.execute(runs.update().where(*still_open).values(cancel=True))
+
+    # Any number of items may wait for a person. Those in flight are few, and end with the batch, so that none follows.
+    waits = exists().where(runs.c.id == items.c.run_id, runs.c.status == "waiting")
+    for stretch in steps.stretches(home, batch_id, *records.BEGUN, waits):
+        with steps.step(home):
+            end(stretch)
     with home.db.write():
         batch = records.get(home, batch_id)
         if batch.finished_at:
             raise ConflictError(f"Batch {batch.id} is over already: it {batch.status}.")
-        begun = select(items.c.run_id).where(items.c.batch_id == batch.id, *records.BEGUN)
-        home.db.execute(runs.update().where(runs.c.root.in_(begun), runs.c.status.in_(OPEN)).values(cancel=True))
+        end()
         change(home, batch.id, cancel=True)
         return batch if batch.owner else wake(home, batch.id)
+
+
+def fail_item(home: Home, batch_id: str, index: int, error: str) -> None:
+    """For a fault that its run could not record."""
+    item = (items.c.batch_id == batch_id, items.c.position == index, items.c.status.is_(None))
+    with home.db.write():
+        lifecycle.interrupt(home, runs.c.root.in_(select(items.c.run_id).where(*item)))
+        home.db.execute(items.update().where(*item).values(status="failed", error=home.env.mask(error)))
 
 
 def wake(home: Home, batch_id: str) -> Batch:
@@ -188,7 +261,7 @@ def reap(home: Home) -> None:
         if not owners.is_alive(home, owner):
             lifecycle.reap(home)
             wake_at = case((batches.c.background | batches.c.cancel, time.time()))
-            dead = batches.update().where(batches.c.owner == owner)
+            dead = batches.update().where(batches.c.owner == owner, batches.c.status != PARTIAL)
             home.db.execute(dead.values(status="interrupted", owner=None, wake_at=wake_at))
 
 

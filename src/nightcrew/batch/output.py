@@ -26,7 +26,8 @@ def result(batch: Batch, row: Item) -> dict[str, Any]:
     if batch.schema and row["status"] == "succeeded":
         from nightcrew.batch.answers import data_in
 
-        output = data_in(output)
+        with suppress(ValueError):  # masking a secret can break JSON, and the text is then the best there is
+            output = data_in(output)
     error = row["error"] or row["waits_for"]
     return dict(zip(KEYS, (row["position"], row["item"], row["standing"], output, error, row["run_id"]), strict=True))
 
@@ -59,7 +60,7 @@ class Output:
         self._home, self._batch, self._path = home, batch, Path(path)
         self._csv = self._path.suffix.lower() == ".csv"
         self._properties = list((batch.schema or {}).get("properties", {}))
-        self._next = self._size = 0
+        self._next = self._size = self._beyond = 0
 
     def digest(self) -> str | None:
         if not self._path.exists():
@@ -86,12 +87,17 @@ class Output:
         with suppress(OSError):  # the write below names the cause
             if not self._path.exists() or self._path.stat().st_size != self._size:  # removed, or saved over
                 self.rewrite()
+            elif self._beyond:
+                os.truncate(self._path, self._size - self._beyond)
+        self._beyond = 0
         self._write("ab", self._standing())
 
     def finish(self) -> None:
-        """Also write what lies beyond an item that has no result."""
+        """Also write what lies beyond an item that has no result. The next `catch_up` takes that back."""
+        size = self._size
         rest = records.each_item(self._home, self._batch.id, records.STANDING != "pending", start=self._next)
         self._write("ab", map(self._line, rest), sync=True)
+        self._beyond = self._size - size
 
     def _write(self, mode: str, chunks: Iterator[bytes], *, sync: bool = False) -> None:
         try:

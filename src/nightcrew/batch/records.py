@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, case, func, select
 
-from nightcrew.batch.tables import batches, items
+from nightcrew.batch.tables import PARTIAL, batches, items
 from nightcrew.errors import NotFoundError
 from nightcrew.home import Home
 from nightcrew.runs.tables import runs
@@ -46,6 +46,7 @@ class Batch:
     background: bool
     owner: str | None
     cancel: bool
+    doubts: list[str]
 
     @property
     def schema(self) -> dict[str, Any] | None:
@@ -68,8 +69,8 @@ class Tally:
 
 
 def newest(home: Home, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Batch]:
-    query = select(batches).where(*conditions).order_by(batches.c.created_at.desc()).limit(limit)
-    return [Batch(**row) for row in home.db.rows(query)]
+    query = select(batches).where(batches.c.status != PARTIAL, *conditions).order_by(batches.c.created_at.desc())
+    return [Batch(**row) for row in home.db.rows(query.limit(limit))]
 
 
 def get(home: Home, batch_id: str) -> Batch:
@@ -114,12 +115,19 @@ def tally(home: Home, batch_id: str) -> Tally:
     return found
 
 
+def unsettled(home: Home, batch_id: str) -> Counter[str]:
+    """How the items that have begun stand. It is quick to read, and changes whenever the tally does."""
+    query = select(STANDING).select_from(WITH_RUNS).where(items.c.batch_id == batch_id, *BEGUN)
+    return Counter(home.db.values(query))
+
+
 def describe(home: Home, batch: Batch) -> dict[str, Any]:
     counted = tally(home, batch.id)
     return {
         **{key: getattr(batch, key) for key in ("id", "status", "error", "output", "concurrency", "total")},
         **{key: counted.counts[key] for key in ("succeeded", "failed", "cancelled", "waiting", "running", "pending")},
         "input": batch.source,
+        **({"doubts": batch.doubts} if batch.doubts else {}),
         "prompt": batch.spec["prompt"],
         "cost_usd": None if counted.cost is None else counted.cost / NANO,
         **{key: iso(getattr(batch, key), home.zone) for key in ("created_at", "finished_at")},

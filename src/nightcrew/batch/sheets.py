@@ -1,43 +1,66 @@
 """CSV as spreadsheets save it: any usual separator, title lines, blank rows and empty columns."""
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 
+from nightcrew.batch import odd_rows, streams
 from nightcrew.errors import UsageError
-from nightcrew.runs.spec import PROMPT_LIMIT
 from nightcrew.text import one_line
 
 SEPARATORS = "\t;,|"
 SAMPLE = 50
+MOST_DOUBTS = 100
 AS_LINES = "If each line is one item, add --format lines."
 Row = tuple[int, list[str]]  # its line, and its cells
 
 
-def read_sheet(text: str, source: str, wanted: Sequence[str]) -> tuple[list[str], list[dict[str, str]], list[str]]:
-    """The columns, the rows, and remarks on how they were found."""
-    csv.field_size_limit(max(csv.field_size_limit(), PROMPT_LIMIT))
-    hint = re.match(r'"?sep=(.)"?\n', text)  # Excel's own way to name the separator
-    if hint:
-        text = text[hint.end() - 1 :]
-    separator = hint[1] if hint else max(SEPARATORS, key=lambda each: _fit(_sample(text, each), wanted))
-    rows = list(_rows(text, separator, source))
-    if not rows:
-        return [], [], []
-    top = _header_at(rows[:SAMPLE], wanted)
-    names = _names(rows[top], source)
-    fields = [name for name in names if name]
-    remarks = [f"{source}, line {line} is above the header, and was left out." for line, _ in rows[:top]]
-    remarks.append(f"{source} has the columns: {one_line(', '.join(fields), 200)}")
-    return fields, [_record(names, row, source) for row in rows[top + 1 :]], remarks
+class Sheet:
+    """Its layout is found in its first rows."""
+
+    def __init__(self, text: Callable[[], Iterator[str]], source: str, wanted: Sequence[str]) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), streams.LONGEST))
+        self._text, self._source = text, source
+        head = next(text(), "")
+        hint = re.match(r'"?sep=(.)"?\n', head)  # Excel's own way to name the separator
+        self._start = hint.end() - 1 if hint else 0
+        self._separator = hint[1] if hint else max(SEPARATORS, key=lambda each: _fit(_sample(head, each), wanted))
+        rows = list(islice(self._rows(), SAMPLE))
+        self._top = _header_at(rows, wanted) if rows else 0
+        self._names = _names(rows[self._top], source) if rows else []
+        self._numeric = odd_rows.numeric_columns([cells for _, cells in rows[self._top + 2 :]])
+        self.fields = [name for name in self._names if name]
+        self.doubts: dict[int, str] = {}
+        self.remarks = [f"{source}, line {n} is above the header, and was left out." for n, _ in rows[: self._top]]
+        self.remarks += [f"{source} has the columns: {one_line(', '.join(self.fields), 200)}"] if rows else []
+
+    def records(self) -> Iterator[dict[str, str]]:
+        sums, position, row = odd_rows.Sums(self._numeric), 0, None
+        for position, row in enumerate(islice(self._rows(), self._top + 1, None)):
+            sums.add(row[1])
+            if odd_rows.is_named_total(row[1]):
+                self._doubt(position, row, "totals")
+            elif position == 0 and odd_rows.is_units(row[1], self._numeric):
+                self._doubt(position, row, "units")
+            yield _record(self._names, row, self._source)
+        if row and sums.ends_in_total(row[1]):
+            self._doubt(position, row, "totals")
+
+    def _doubt(self, position: int, row: Row, kind: str) -> None:
+        if len(self.doubts) < MOST_DOUBTS:
+            shown = one_line(", ".join(filter(None, row[1])), 60)
+            self.doubts[position] = f"Item {position} (line {row[0]}) looks like a row of {kind}: {shown}"
+
+    def _rows(self) -> Iterator[Row]:
+        text = self._text()
+        return _rows(chain([next(text, "")[self._start :]], text), self._separator, self._source)
 
 
-def _rows(text: str, separator: str, source: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+def _rows(text: Iterable[str], separator: str, source: str) -> Iterator[Row]:
+    reader = csv.reader(streams.lines(text, source), delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for cells in reader:
@@ -51,7 +74,7 @@ def _rows(text: str, separator: str, source: str) -> Iterator[Row]:
 def _sample(text: str, separator: str) -> list[Row]:
     rows: list[Row] = []
     with suppress(UsageError):
-        rows.extend(islice(_rows(text[:PROMPT_LIMIT], separator, ""), SAMPLE))
+        rows.extend(islice(_rows([text], separator, ""), SAMPLE))
     return rows
 
 
@@ -70,7 +93,13 @@ def _header_at(rows: list[Row], wanted: Sequence[str]) -> int:
         return named[0]
     filled = [sum(map(bool, cells)) for _, cells in rows]
     usual = Counter(reversed(filled)).most_common(1)[0][0]
-    return next(at for at, count in enumerate(filled) if count > usual / 2)
+    return next(at for at, count in enumerate(filled) if count > usual / 2 or _has_index(rows[at : at + 2]))
+
+
+def _has_index(rows: list[Row]) -> bool:
+    """pandas and R give every column a name but the first."""
+    filled = [[at for at, cell in enumerate(cells) if cell] for _, cells in rows]
+    return filled[1:] == [[0, *filled[0]]]
 
 
 def _names(header: Row, source: str) -> list[str]:

@@ -3,6 +3,8 @@ from sqlalchemy import JSON, Boolean, Column, ForeignKey, Integer, String, Table
 from nightcrew.runs.tables import partial_index
 from nightcrew.store.schema import Money, Time, metadata
 
+PARTIAL = "partial"  # the status of a batch whose items are being added or deleted. Nobody sees it
+
 batches = Table(
     "batches",
     metadata,
@@ -24,6 +26,7 @@ batches = Table(
     Column("background", Boolean, nullable=False),
     Column("owner", String),
     Column("cancel", Boolean, nullable=False, default=False),
+    Column("doubts", JSON, nullable=False, server_default="[]"),  # sentences on items that may be none
 )
 
 # An item keeps a copy of its result, because retention may prune its run while the batch is still of use.

@@ -24,12 +24,12 @@ from nightcrew.cli.common import Json, Limit, print_fields, print_json, print_ta
 from nightcrew.cli.options import RUN_OPTIONS, taking, text
 from nightcrew.cli.stopping import work_then_report
 from nightcrew.config.fields import parse
-from nightcrew.errors import ConflictError, UsageError
+from nightcrew.errors import ConflictError
 from nightcrew.home import Home
 from nightcrew.policy import approvals
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import as_text
-from nightcrew.text import clip, decode, one_line
+from nightcrew.text import clip, one_line
 from nightcrew.units import format_cost, iso
 
 SHOWN = 3
@@ -57,6 +57,9 @@ def run(
     format: Annotated[
         str | None, typer.Option(metavar="|".join(inputs.FORMATS), help="Default: by the input's name.")
     ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The input's, such as windows-1250. Default: by its bytes.")
+    ] = None,
     schema: Annotated[Path | None, typer.Option(metavar="FILE", help="A JSON Schema that answers must fit.")] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the first prompts and the count.")] = False,
     overwrite: Overwrite = False,
@@ -70,25 +73,18 @@ def run(
     own.setdefault("output", _fresh_name())
     settings = parse(Options, own | {"overwrite": overwrite})
     spec = parse(RunSpec, {"prompt": prompt.replace("\\n", "\n"), "cwd": str(Path.cwd()), **options})
-    given = _read(input, template.fields_in(spec.prompt), format)
-    for remark in given.remarks:
-        tell(remark)
-    planned = operations.plan(home, spec, given, settings, _schema(schema))
-    if dry_run:
-        return _preview(planned, json=json)
-    batch = operations.create(home, planned, background=detach)
-    del given, planned  # the items are in the database now
-    _see_through(home, batch, detach=detach, json=json)
-
-
-def _read(source: str, wanted: list[str], format: str | None) -> inputs.Input:
-    if source != "-":
-        return inputs.read(source, wanted, format)
-    if sys.stdin.isatty():
+    if input == "-" and sys.stdin.isatty():
         tell("Type one item a line, then Ctrl-D.")
-    if len(data := sys.stdin.buffer.read(inputs.INPUT_LIMIT + 1)) > inputs.INPUT_LIMIT:
-        raise UsageError(f"Standard input is larger than the limit of {inputs.INPUT_LIMIT:,} bytes. Split it.")
-    return inputs.parse(decode(data, "Standard input"), "Standard input", wanted, format)
+    with inputs.opened(input, template.fields_in(spec.prompt), format, encoding) as given:
+        for remark in given.remarks:
+            tell(remark)
+        planned = operations.plan(home, spec, given, settings, _schema(schema))
+        for doubt in planned.doubts:
+            tell(doubt, "yellow")
+        if dry_run:
+            return _preview(planned, json=json)
+        batch = operations.create(home, planned, background=detach)
+    _see_through(home, batch, detach=detach, json=json)
 
 
 def _fresh_name() -> str:
@@ -107,11 +103,13 @@ def _schema(path: Path | None) -> dict[str, Any] | None:
 
 
 def _preview(planned: Plan, *, json: bool) -> None:
-    prompts = list(islice(planned.prompts(), SHOWN))
+    first = list(islice(planned.input.items(), min(SHOWN, planned.total)))
+    prompts = [template.fill(planned.spec.prompt, item, at, planned.total) for at, item in enumerate(first)]
     if json:
-        return print_json({"total": planned.total, "prompts": prompts})
+        doubts = {"doubts": planned.doubts} if planned.doubts else {}
+        return print_json({"total": planned.total, "prompts": prompts, **doubts})
     for index, prompt in enumerate(prompts):
-        attached = f", with the text of {planned.input.items[index]}" if planned.input.files else ""
+        attached = f", with the text of {first[index]}" if planned.input.files else ""
         say(f"Item {index}{attached}:\n{clip(prompt, 2000)}\n")
     say(f"{planned.total:,} item{'s' * (planned.total != 1)}. Nothing was run.")
 
@@ -172,6 +170,7 @@ def status(batch_id: BatchId = None, json: Json = False) -> None:
         | {
             "items": counts_in_words(batch, records.tally(home, batch.id)),
             "failures": "\n".join(_failures(home, batch)),
+            "check": "\n".join(batch.doubts),
         }
         | {"input": batch.source, "output": batch.output, "prompt": batch.spec["prompt"], "next": _advice(batch)}
     )
@@ -254,14 +253,18 @@ def _report(home: Home, batch: Batch, *, json: bool) -> int:
     tell(f"Batch {batch.id} {batch.status}: {counts_in_words(batch, records.tally(home, batch.id))}")
     if batch.output:
         tell(f"Results: {batch.output}")
-    for line in filter(None, (batch.error, _advice(batch))):
+    for line in filter(None, (*batch.doubts, batch.error, _advice(batch))):
         tell(line, "yellow")
     return {"succeeded": 0, "waiting": 3}.get(batch.status, 1)
 
 
 def _failures(home: Home, batch: Batch) -> list[str]:
     failed = islice(records.each_item(home, batch.id, items.c.status == "failed"), SHOWN)
-    return [f"Item {row['position']} (run {row['run_id'][:8]}): {one_line(row['error'] or '', 200)}" for row in failed]
+    return [f"Item {row['position']}{_its_run(row)}: {one_line(row['error'] or '', 200)}" for row in failed]
+
+
+def _its_run(row: records.Item) -> str:
+    return f" (run {row['run_id'][:8]})" if row["run_id"] else ""
 
 
 def _advice(batch: Batch) -> str | None:

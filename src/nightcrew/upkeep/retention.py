@@ -5,7 +5,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Table, exists, or_, select, tuple_
 
-from nightcrew.batch.tables import batches, items
+from nightcrew.batch import steps
+from nightcrew.batch.tables import items
 from nightcrew.delivery.outbox import outbox
 from nightcrew.home import Home
 from nightcrew.memory.store import versions
@@ -18,7 +19,7 @@ ROWS_A_STEP = 100
 def prune(home: Home, before: float) -> Iterator[int]:
     """Delete in small transactions, and yield after each how many rows went, so that the caller can let others work."""
     yield from _sweep(home, runs, [runs.c.created_at, runs.c.id], runs.c.created_at < before, _run_is_spent(before))
-    yield from _sweep(home, batches, [batches.c.id], batches.c.created_at < before, batches.c.finished_at < before)
+    yield from steps.sweep(home, before)
 
     part, later = outbox.alias(), versions.alias()
     loose = outbox.c.run_id.is_(None) & (outbox.c.created_at < before)

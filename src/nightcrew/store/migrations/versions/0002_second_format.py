@@ -7,6 +7,7 @@ down_revision = "0001"
 
 STEPS: list[str] = [
     # Modules of `format2`, each with an `upgrade()`.
+    "batches",
     "job_ids",  # before any step that moves a run's notes
     "event_queues",
     "staged_imports",
