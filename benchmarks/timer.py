@@ -1,7 +1,6 @@
 """How late a job that is due each second starts, while something else is hard on the database."""
 
 import json
-import sqlite3
 import time
 from contextlib import closing, contextmanager, suppress
 
@@ -10,6 +9,7 @@ import psutil
 from benchmarks.harness import QUICK, report, scratch
 from nightcrew.runs import records
 from nightcrew.runs.tables import runs
+from nightcrew.store.driver import sqlite3
 from tests.support.crew import eventually
 
 JOBS, MEGABYTES, HELD = (300, 4, 3) if QUICK else (20_000, 192, 30)

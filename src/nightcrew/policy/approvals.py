@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any, Literal
@@ -26,6 +27,7 @@ QUESTION = "ask_human"
 EXPIRY, RUN_END = "expiry", "the run's end"  # what denies an entry that no person did
 RESULT_SHARE = 2000
 STEP = 50  # entries settled in one transaction
+REST = 0.05  # between two of those, as a writer that waits for SQLite gets in only if it looks while the lock is free
 
 approvals = Table(
     "approvals",
@@ -145,9 +147,9 @@ def enqueue(
             return found[0]
         now, patience = time.time(), home.config.approvals.expire_after
         root = records.get(home, run.root)
-        row = {"id": approval_id, "run_id": run.id, "key": key, "root": run.root, "state": "pending"}
+        row: dict[str, Any] = {"id": approval_id, "run_id": run.id, "key": key, "root": run.root}
         row |= {"persona": persona or records.get(home, run.id).spec.persona, "client_id": client_id or run.spec.agent}
-        row |= {"summary": one_line(home.env.mask(main)), "job_id": root.job_id, "job": root.job}
+        row |= {"state": "pending", "summary": one_line(home.env.mask(main)), "job_id": root.job_id, "job": root.job}
         earlier = _unanswered_before(home, root.job_id, tool, since=now - patience) if root.job_id else None
         series = {"hit_count": earlier.hit_count + 1, "told_at": earlier.told_at} if earlier else {"hit_count": 1}
         times = {"enqueued_at": now, "expires_at": now + patience}
@@ -170,7 +172,7 @@ def approve(home: Home, prefix: str, *, by: str, always: bool = False, wake: boo
 
     Without `wake`, the caller drives the run on, and other runs are left as they are.
     """
-    with home.db.write():
+    with dispatch.together(home) if always else nullcontext(), home.db.write():
         approval = _open(home, prefix)
         if approval.is_question:
             raise UsageError(f"This is a question. Use `nightcrew approvals answer {approval.id[:8]} TEXT`.")
@@ -178,13 +180,16 @@ def approve(home: Home, prefix: str, *, by: str, always: bool = False, wake: boo
         if always:
             call = approval.tool, approval.subject
             grants.add(home, approval.persona or "", approval.job_id, *call, job=approval.job, by=by)
-    if always and wake:
-        covered = [approvals.c[name] == getattr(approval, name) for name in ("persona", "tool", "subject")]
-        covered += [approvals.c.job_id == approval.job_id] if approval.job_id else []
-        in_time = approvals.c.expires_at > time.time()
-        let_through = partial(_decide, home, state="approved", outcome="approved", by=by, wake=True)
-        home.db.after_commit(partial(_settle_all, home, let_through, in_time, *covered))  # the caller's, too
+            if wake:
+                home.db.after_commit(partial(_approve_alike, home, approval, by))
     return approval
+
+
+def _approve_alike(home: Home, granted: Approval, by: str) -> None:
+    covered = [approvals.c[name] == getattr(granted, name) for name in ("persona", "tool", "subject")]
+    covered += [approvals.c.job_id == granted.job_id] if granted.job_id else []
+    in_time = approvals.c.expires_at > time.time()
+    _settle_all(home, lambda other: _decide(home, other, "approved", "approved", by, True), in_time, *covered)
 
 
 def _settle_all(home: Home, settle: Callable[[Approval], object], *conditions: ColumnElement[bool]) -> None:
@@ -195,6 +200,7 @@ def _settle_all(home: Home, settle: Callable[[Approval], object], *conditions: C
             with home.db.write():
                 for row in rows:
                     settle(Approval(**row))
+            time.sleep(REST if len(rows) == STEP else 0)
 
 
 def deny(home: Home, prefix: str, reason: str | None = None, *, by: str, wake: bool = True) -> Approval:

@@ -132,8 +132,7 @@ def together(home: Home) -> Iterator[None]:
         yield
     finally:
         standing_in.reset(token)
-        if woken:
-            home.db.after_commit(take, *woken)
+        home.db.after_commit(lambda: woken and take(*woken))  # in a caller's transaction, they are still to come
 
 
 def hand_over(home: Home, run: Run) -> None:
