@@ -30,13 +30,13 @@ def test_a_foreground_run_delivers_to_every_route_before_it_exits(crew, chats, m
     assert "The result." in crew("memory", "show").out
 
 
-def test_a_file_is_appended_to_and_a_reply_is_delivered_too(crew, model):
+def test_a_file_is_appended_to_and_gets_no_answer_to_a_reply(crew, model):
     (crew.work / "result.md").write_text("Mine")
     model.says("First.", "Second.")
     run = crew.json("run", "Go", "--output", "file:result.md")
     crew("runs", "reply", run["id"], "More")
     lines = (crew.work / "result.md").read_text().splitlines()
-    assert [line for line in lines if line and not line.startswith("## ")] == ["Mine", "First.", "Second."]
+    assert [line for line in lines if line and not line.startswith("## ")] == ["Mine", "First."]
 
 
 @pytest.mark.both_databases

@@ -57,7 +57,7 @@ def test_the_first_request_is_small_and_has_an_output_limit(crew, model):
 def test_tools_narrows_what_is_offered_and_what_runs(crew, model):
     model.says(call("shell_exec", command="touch made"), "Done.")
     crew("run", "Go", "--tools", "read_file,memory_*")
-    assert model.last.tools == ["read_file", "memory_read", "memory_write"]
+    assert model.last.tools == ["read_file", "report_failure", "memory_read", "memory_write"]
     assert not (crew.work / "made").exists()
 
 

@@ -89,7 +89,10 @@ def test_a_server_cannot_replace_a_built_in_tool_and_only_wanted_ones_start(crew
     crew.configure(mcp_servers={"memory": STDIO, "other": {"command": "touch", "args": [str(mark)]}})
     model.says(call("memory_read"), "Done.")
     run = crew.json("run", "Go", "--tools", "memory_read,memory_add")
-    assert (sorted(model.last.tools), model.last.results) == (["memory_add", "memory_read"], ["Nothing found."])
+    assert (sorted(model.last.tools), model.last.results) == (
+        ["memory_add", "memory_read", "report_failure"],
+        ["Nothing found."],
+    )
     assert "memory_read is taken" in notes(crew, run)
     assert not mark.exists()
 

@@ -90,7 +90,7 @@ def test_a_child_has_no_more_turns_time_or_tools_than_its_parent(crew, model):
     result = json.loads(model.last.results[0])
     assert (result["reason"], result["tool_calls"]) == ("max_iterations", 2)
     assert "read_file (2)" in result["output"]
-    assert sorted(asked_by(model, "Child")[0].tools) == ["read_file", "spawn_subagent"]
+    assert sorted(asked_by(model, "Child")[0].tools) == ["read_file", "report_failure", "spawn_subagent"]
     assert records.get(crew.home, run["subagents"][0]["id"]).spec.timeout == 600
 
 

@@ -103,6 +103,9 @@ def test_a_reply_continues_that_run_once_across_restarts(crew, model, bot):
     bot.said("Hello again.")
     assert crew.json("runs", "show", run["id"])["output"] == "The details."
     assert (len(model.requests), len(bot.telegram)) == (3, 3)
+    model.says("For the terminal.", Say("Too late.", delay=600))
+    assert crew("runs", "reply", run["id"], "And you?").out.strip() == "For the terminal."
+    assert len(crew.json("runs", "show", run["id"])["deliveries"]) == 2
     bot.write("Go on for long", quoting=bot.said("The details."))
     bot.write("/stop")
     bot.said("Stopped.")

@@ -52,7 +52,7 @@ def see_through(home: Home, run: Run, *, detach: bool, json: bool) -> None:
 
 def report(home: Home, run: Run, *, json: bool, shown: str = "") -> int:
     """Print how a run stands, and return the exit code for that."""
-    [described] = records.describe(home, [run])
+    [described] = records.describe(home, [run := records.last_turn(home, run)])
     if json:
         print_json(described)
     elif run.output and run.output != shown.strip():

@@ -11,6 +11,7 @@ from nightcrew.runs.lifecycle import id_for
 from nightcrew.runs.records import Run
 from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
+from nightcrew.text import clip
 
 QUIET = "If there is nothing worth telling the user, answer with just [SILENT], and nothing is sent."
 
@@ -29,6 +30,22 @@ class Delivery(Feature):
             routes = resolve_routes(run.spec.output, run.spec)
             message = about(run, "result", run.output or "")
             outbox.post(home, routes, message, kind="result", run_id=run.id, suppressed=is_silent(run))
+        elif run.status == "failed" and run.background and run.spec.output and not (run.job or run.is_chat):
+            routes = [route for route in resolve_routes(run.spec.output, run.spec) if route.kind == "notify"]
+            text = f"A run failed ({run.reason}): {clip(run.error or '', 1500)}\n\nSee `nightcrew runs show {run.id}`."
+            outbox.post(home, routes, about(run, "alert", text), kind="alert", run_id=run.id)
+
+    def turn_ended(self, home: Home, run: Run) -> None:
+        """Whoever wrote from a chat service hears how the turn ended. What goes there anyway is not queued twice."""
+        if not run.reply_to:
+            return
+        if run.status == "succeeded":
+            kind, text = "reply" if run.result else "result", run.output or ""
+        else:
+            kind, text = "reply", f"That {run.status}: {run.error}" if run.error else "Stopped."
+        outbox.post(
+            home, [Route.of(run.reply_to)], about(run, kind, text), kind=kind, run_id=run.id, suppressed=not text
+        )
 
     def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
         ids = list(described)

@@ -7,7 +7,6 @@ from nightcrew.errors import UsageError, suggest, unknown
 from nightcrew.home import Home
 from nightcrew.runs.spec import RunSpec
 
-REPLY_TO = "reply_to"  # a note in the spec of a run that someone wrote to from a chat: the route back to them
 _FORMS = {"log": "log", "memory": "memory", "file": "file:PATH", "webhook": "webhook:URL", "notify": "notify:NAME"}
 _SET_UP = {
     "telegram": ("token: TOKEN, chat_id: ID", "a bot's token from Telegram's @BotFather"),

@@ -106,7 +106,7 @@ class Policy(Feature):
             if call["key"] in cut:
                 gate.record(session, call["key"], call["name"], call["args"], "unknown", "The run ended first.")
 
-    def finished(self, home: Home, run: Run) -> None:
+    def turn_ended(self, home: Home, run: Run) -> None:
         approvals.withdraw(home, run.id)
 
     def examine(self, home: Home) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from sqlalchemy import func, select
 
 from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import Message, kind_of
-from nightcrew.delivery.routes import REPLY_TO, Route, resolve_routes
+from nightcrew.delivery.routes import Route, resolve_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.policy.approvals import Approval, approvals
@@ -66,10 +66,10 @@ def _room(home: Home, run: Run) -> int:
 def _routes(home: Home, run: Run) -> list[Route]:
     """Someone who is talking to the run from a chat is asked there, and not a second time on the same channel."""
     routes = notify_routes(home)
-    if run.job and not routes:  # like its failures: else a job just falls silent
+    if (run.job or (run.is_chat and run.background)) and not routes:  # else a job or a chat's task just falls silent
         routes = [route for route in resolve_routes(run.spec.output, run.spec) if route.kind == "notify"]
-    if target := run.spec.notes.get(REPLY_TO):
-        chat = Route.of(target)
+    if run.reply_to:
+        chat = Route.of(run.reply_to)
         return [chat, *(route for route in routes if route.address != chat.channel[0])]
     return routes
 

@@ -15,7 +15,7 @@ from nightcrew.home import Home
 from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.policy.rules import TOOLS, Rule, read_rules
 from nightcrew.runs import plugins
-from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.spec import REPORT_FAILURE, RunSpec
 from nightcrew.text import read_text, replace_file, unseen_fault
 
 DEFAULT = "default"
@@ -77,7 +77,7 @@ class Persona(Strict):
     budget: Budget = Field(default_factory=Budget)
 
     def has_tool(self, name: str) -> bool:
-        return any(Rule.of(text).names(name) for text in self.tools.allowed)
+        return name == REPORT_FAILURE or any(Rule.of(text).names(name) for text in self.tools.allowed)
 
 
 class _File(Strict):

@@ -25,7 +25,7 @@ async def work(session: Session, alias: str) -> str:
     try:
         target = hosts.target(session.home, alias, session.spec.workdir, session.spec.persona)
         session.spec = hosts.cut_to_caps(session.spec, target.host).but(host=alias)
-        async with asyncio.timeout(session.spec.timeout - session.run.elapsed):
+        async with asyncio.timeout(session.spec.timeout - session.run.time_used):
             return await _through_outages(session, target)
     except TimeoutError:
         raise Failed("timeout", f"The job reached its time limit of {format_duration(session.spec.timeout)}.") from None

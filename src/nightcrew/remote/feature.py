@@ -66,7 +66,7 @@ class Remote(Feature):
 
             await agent.stop(session, final=final)
 
-    def finished(self, home: Home, run: Run) -> None:
+    def turn_ended(self, home: Home, run: Run) -> None:
         if run.stored_spec.get("host"):
             slots.free(home, run.id)
 

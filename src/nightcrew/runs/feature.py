@@ -44,7 +44,14 @@ class Feature:
         """However the work stopped, and even if `prepare` never ran. Unless `final`, the run will go on later."""
 
     def finished(self, home: Home, run: Run) -> None:
-        """Inside the transaction that ends a run or one of its turns. Must not raise."""
+        """Inside the transaction that gives a run its result, which the answer to a reply is not. Must not raise."""
+
+    def turn_ended(self, home: Home, run: Run) -> None:
+        """Inside the transaction that ends any turn, with that turn's status and output. Must not raise."""
+
+    def on_failure(self, home: Home, run: Run) -> str | None:
+        """The routes, with absolute paths, that whoever ordered this run has named for bad news."""
+        return None
 
     def takes_over(self, home: Home, run: Run) -> bool:
         """A run that stood still is due. True if this feature has seen to its worker, in place of the queue."""

@@ -12,7 +12,7 @@ from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
 from nightcrew.runs import journal, owners
 from nightcrew.runs.outcome import FINAL, OPEN, Outcome
-from nightcrew.runs.records import Run, get
+from nightcrew.runs.records import ENDING, Run, get, last_turn
 from nightcrew.runs.spec import RunSpec, this_machine
 from nightcrew.runs.tables import events, inbox, runs
 
@@ -135,16 +135,22 @@ def settle(home: Home, run_id: str, outcome: Outcome) -> Run:
     """Give the run up. If it is over, what follows from that (deliveries, chains) is in the same transaction."""
     columns = home.env.mask(ending(outcome)) | {"owner": None}
     with home.db.write():
+        current = get(home, run_id)
+        standing = current.result if current.is_commissioned else None
         if outcome.status not in FINAL:
             # A wake-up or a cancel that came while the run was still running must not be slept through.
-            current = get(home, run_id)
             wake_at = time.time() if current.cancel else current.wake_at or outcome.wake_at
-            return change(home, run_id, **columns, wake_at=wake_at)
+            kept = {"output": standing["output"]} if standing else {}
+            return change(home, run_id, **columns | kept, wake_at=wake_at)
         run = change(home, run_id, **columns, wake_at=None, finished_at=time.time())
         for feature in home.features:
-            feature.finished(home, run)
+            if not run.result:
+                feature.finished(home, run)
+            feature.turn_ended(home, run)
+        if standing:
+            run = change(home, run_id, **standing)
         if home.db.row(_NEXT_MESSAGE, {"run_id": run_id}):
-            _reopen(home, run, background=run.background)
+            _open_next_turn(home, run, background=run.background)
     return run
 
 
@@ -178,16 +184,24 @@ def cancel(home: Home, run_id: str) -> Run:
         return get(home, run.id)
 
 
-def reply(home: Home, run_id: str, text: str, *, background: bool, **data: Any) -> Run:
-    """Give a run one more message. If a turn is in progress, the message follows it."""
+def reply(home: Home, run_id: str, text: str, *, background: bool, reply_to: str | None = None, **data: Any) -> Run:
+    """Give a run one more message, which follows any turn in progress. `reply_to` is a route for its answer."""
     if not text.strip():
         raise UsageError("The message is empty.")
     with home.db.write():
         run = get(home, run_id)
         if run.status == "skipped":
             raise ConflictError(f"Run {run.id} was skipped, so there is nothing to reply to. Use `nightcrew cron run`.")
-        home.db.execute(inbox.insert(), {"run_id": run_id, "data": home.env.mask({"text": text, **data})})
-        return _reopen(home, run, background=background) if run.finished else run
+        message = {"run_id": run_id, "reply_to": reply_to, "data": home.env.mask({"text": text, **data})}
+        home.db.execute(inbox.insert(), message)
+        return _open_next_turn(home, run, background=background) if run.finished else run
+
+
+def _open_next_turn(home: Home, run: Run, *, background: bool) -> Run:
+    """From here on the run is a conversation, and how it had ended is its result. Each turn of a chat is a result."""
+    [message] = home.db.rows(_NEXT_MESSAGE, {"run_id": run.id})
+    ended = None if run.is_chat else {key: getattr(run, key) for key in (*ENDING, "finished_at")}
+    return _reopen(home, run, background=background, result=run.result or ended, reply_to=message["reply_to"])
 
 
 def resume(home: Home, run_id: str, *, background: bool) -> Run:
@@ -196,15 +210,20 @@ def resume(home: Home, run_id: str, *, background: bool) -> Run:
         run = get(home, run_id)
         if run.status == "running":
             raise ConflictError(f"Run {run.id} is running. Watch it with `nightcrew runs logs --follow {run.id}`.")
-        if run.status == "failed":
+        if run.retry and not run.result:
+            state = "has recovered: its slot succeeded" if run.recovered else "has been retried"
+            raise ConflictError(f"Run {run.id} {state} as run {run.retry}, so a resume could do the work twice.")
+        if last_turn(home, run).status == "failed":
             return _reopen(home, run, background=background)
+        if run.status == "failed":
+            raise ConflictError(f"Run {run.id} was replied to after it failed. `nightcrew runs reply` carries that on.")
         if run.finished:
             raise ConflictError(f"Run {run.id} is over: it {run.status}. `nightcrew runs reply` gives it more to do.")
         return wake(home, run) if background else get(home, run.root)
 
 
-def _reopen(home: Home, run: Run, *, background: bool) -> Run:
-    fresh: dict[str, Any] = {"reason": None, "error": None, "finished_at": None, "cancel": False, "elapsed": 0}
+def _reopen(home: Home, run: Run, *, background: bool, **fresh: Any) -> Run:
+    fresh |= {"reason": None, "error": None, "finished_at": None, "cancel": False, "elapsed_before": run.elapsed}
     if run.started_at is None and not is_foreign(home, run.spec):  # it may have ended because it was not admitted
         fresh["spec"] = _stored(home, admit(home, run.spec))
     driver = {"wake_at": time.time()} if background else {"owner": owners.me(home)}

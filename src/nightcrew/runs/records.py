@@ -1,7 +1,7 @@
 """Reading runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,10 @@ from nightcrew.errors import NotFoundError
 from nightcrew.home import Home
 from nightcrew.runs.outcome import FINAL, Reason, Status
 from nightcrew.runs.spec import RunSpec
-from nightcrew.runs.tables import runs
+from nightcrew.runs.tables import events, runs
 from nightcrew.units import NANO, iso
 
+ENDING = ("status", "reason", "error", "output")
 _BY_ID = select(runs).where(runs.c.id == bindparam("id"))
 
 
@@ -31,6 +32,10 @@ class Run:
     reason: Reason | None
     error: str | None
     output: str | None
+    result: dict[str, Any] | None
+    reply_to: str | None
+    retry: str | None
+    recovered: bool
     created_at: float
     due_at: float | None
     started_at: float | None
@@ -43,6 +48,7 @@ class Run:
     epoch: int
     cancel: bool
     elapsed: float
+    elapsed_before: float
     tool_calls: int
     tool_errors: int
     input_tokens: int
@@ -65,6 +71,33 @@ class Run:
     @property
     def waits_for_person(self) -> bool:
         return self.status == "waiting" and self.reason is None
+
+    @property
+    def shown_status(self) -> str:
+        return "recovered" if self.recovered and self.finished else self.status
+
+    @property
+    def time_used(self) -> float:
+        """Of its time limit, which a resume after a failure and a reply each begin afresh."""
+        return self.elapsed - self.elapsed_before
+
+    @property
+    def is_commissioned(self) -> bool:
+        """It works for a job, a batch, a card or a parent, so its row keeps its result through later turns."""
+        return bool(self.job or self.parent or {"batch", "card"} & self.stored_spec.get("notes", {}).keys())
+
+    @property
+    def is_chat(self) -> bool:
+        return "chat" in self.stored_spec.get("notes", {}) and not self.is_commissioned
+
+
+def last_turn(home: Home, run: Run) -> Run:
+    """The run as whoever wrote to it last sees it: with that turn's ending in place of its result."""
+    if not (run.result and run.finished):
+        return run
+    ends = select(events.c.data).where(events.c.run_id == run.id, events.c.kind == "end")
+    end = home.db.value(ends.order_by(events.c.seq.desc()).limit(1))
+    return replace(run, recovered=False, **{key: end[key] for key in ENDING})
 
 
 def get(home: Home, run_id: str) -> Run:
@@ -93,6 +126,9 @@ def describe(home: Home, found: Sequence[Run]) -> list[dict[str, Any]]:
             "job_id": run.job_id,
             **{key: run.stored_spec.get(key) for key in ("prompt", "persona", "backend")},
             **{key: iso(getattr(run, key), zone) for key in ("created_at", "due_at", "started_at", "finished_at")},
+            "reply": run.result and _ending(last_turn(home, run)),
+            "retry": run.retry,
+            "recovered": run.recovered,
             "tool_calls": run.tool_calls,
             "tool_errors": run.tool_errors,
             "usage": {
@@ -106,3 +142,7 @@ def describe(home: Home, found: Sequence[Run]) -> list[dict[str, Any]]:
     for feature in home.features:
         feature.describe(home, described)
     return list(described.values())
+
+
+def _ending(run: Run) -> dict[str, Any]:
+    return {key: getattr(run, key) for key in ENDING} | ({} if run.finished else {"output": None})

@@ -12,7 +12,7 @@ from nightcrew.registry import PluginError, Registry
 from nightcrew.runs.journal import Event, Journal
 from nightcrew.runs.outcome import Outcome
 from nightcrew.runs.records import Run
-from nightcrew.runs.spec import BUILT_IN_AGENT, RunSpec
+from nightcrew.runs.spec import BUILT_IN_AGENT, REPORT_FAILURE, RunSpec
 from nightcrew.runs.tools import Tool
 
 if TYPE_CHECKING:
@@ -84,6 +84,8 @@ class Session:
 
     def offer(self, *tools: Tool) -> None:
         wanted = ["*"] if self.spec.tools is None else self.spec.tools
+        if set(wanted) - {"none"}:  # `none` also serves models that take no tools
+            wanted = [*wanted, REPORT_FAILURE]
         self.tools |= {tool.name: tool for tool in tools if any(fnmatchcase(tool.name, name) for name in wanted)}
 
     def keep(self, key: Hashable, make: Callable[[], T]) -> T:

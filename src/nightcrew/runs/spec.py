@@ -12,6 +12,7 @@ from nightcrew.config.fields import Count, Duration, Strict, Usd, Zone
 
 PROMPT_LIMIT = 2_000_000
 BUILT_IN_AGENT = "nightcrew"
+REPORT_FAILURE = "report_failure"  # no list of tools takes it away
 ANY_MACHINE = "any"
 _BACKENDS_AFAR = ("ssh", "daytona", "modal")
 

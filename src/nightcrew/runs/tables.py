@@ -11,6 +11,7 @@ from sqlalchemy import (
     Table,
     Text,
     event,
+    false,
     text,
 )
 
@@ -43,6 +44,10 @@ runs = Table(
     Column("reason", String),
     Column("error", Text),
     Column("output", Text),
+    Column("result", JSON(none_as_null=True)),  # how it had ended when it was first replied to. Never set for a chat
+    Column("reply_to", String),  # the route back to whoever began this turn, if they wrote from a chat service
+    Column("retry", String),  # of a failed slot: the run that is its latest try
+    Column("recovered", Boolean, nullable=False, server_default=false()),  # and that try has succeeded
     Column("created_at", Time, nullable=False, index=True),
     Column("due_at", Time),
     Column("started_at", Time),
@@ -54,7 +59,8 @@ runs = Table(
     Column("owner", String),
     Column("epoch", Integer, nullable=False, default=0),  # raised by each claim; a write with an old one fails
     Column("cancel", Boolean, nullable=False, default=False),
-    Column("elapsed", Double, nullable=False, default=0),  # seconds worked since the last message; waiting is free
+    Column("elapsed", Double, nullable=False, default=0),  # seconds worked in all; waiting is free
+    Column("elapsed_before", Double, nullable=False, server_default="0"),  # those before its time limit began afresh
     Column("tool_calls", Integer, nullable=False, default=0),
     Column("tool_errors", Integer, nullable=False, default=0),
     Column("input_tokens", BigInteger, nullable=False, default=0),
@@ -67,6 +73,7 @@ runs = Table(
     partial_index("runs_open_by_job", "job_id", "finished_at", where="finished_at IS NULL"),
     partial_index("runs_to_wake", "wake_at", where="wake_at IS NOT NULL"),
     partial_index("runs_by_owner", "owner", where="owner IS NOT NULL"),
+    partial_index("runs_by_retry", "retry", where="retry IS NOT NULL"),
     partial_index("runs_by_parent", "parent", where="parent IS NOT NULL"),
 )
 
@@ -87,4 +94,5 @@ inbox = Table(
     Column("id", Serial, primary_key=True),
     run_key(),
     Column("data", JSON, nullable=False),
+    Column("reply_to", String),
 )

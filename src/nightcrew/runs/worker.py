@@ -85,7 +85,7 @@ class Worker:
                 session.spec = lifecycle.naturalise(self.home, session.run)
         limit = session.spec.timeout
         try:
-            async with asyncio.timeout(limit - session.run.elapsed) as clock:
+            async with asyncio.timeout(limit - session.run.time_used) as clock:
                 session.offer(*toolbox(self.home, session.spec).values())
                 for feature in self.home.features:
                     await feature.prepare(session)

@@ -1,8 +1,10 @@
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from typing import Any
 
+from nightcrew.delivery.routes import resolve_routes
 from nightcrew.home import Home
 from nightcrew.runs.feature import Feature
 from nightcrew.runs.outcome import Failed
@@ -67,16 +69,20 @@ class Scheduling(Feature):
             raise Failed("agent", clip(reason, commands.ERROR_TEXT) or "The agent said that it failed.", output)
 
     def finished(self, home: Home, run: Run) -> None:
-        notes = run.stored_spec.get("notes", {})
-        if jobs.NOTE in notes or conversations.NOTE in notes:
-            # A job whose stored spec is broken must not undo the run's end.
-            with slots.apart(home, lambda why: log.error("After run %s: %s", run.id, why)):
-                if jobs.NOTE in notes:
-                    sequel.after_slot(home, run, notes[jobs.NOTE])
-                if conversations.NOTE in notes:
-                    sequel.after_chat_turn(home, run)
+        if note := run.stored_spec.get("notes", {}).get(jobs.NOTE):
+            with _apart(home, run):
+                sequel.after_slot(home, run, note)
         if run.job_id and (run.started_at or run.status == "cancelled"):
             slots.release(home, run.job_id)
+
+    def turn_ended(self, home: Home, run: Run) -> None:
+        if conversations.NOTE in run.stored_spec.get("notes", {}):
+            with _apart(home, run):
+                sequel.after_chat_turn(home, run)
+
+    def on_failure(self, home: Home, run: Run) -> str | None:
+        job = jobs.get(home, run.job_id) if run.job_id else None
+        return job and ",".join(map(str, resolve_routes(job.spec.on_failure or "", job.spec.run)))
 
     async def serve(self, home: Home) -> None:
         clock = Clock(home)
@@ -87,6 +93,11 @@ class Scheduling(Feature):
             return again
 
         await home.bell.repeat(tick_and_show_it)
+
+
+def _apart(home: Home, run: Run) -> AbstractContextManager[None]:
+    """A job whose stored spec is broken must not undo the run's end."""
+    return slots.apart(home, lambda why: log.error("After run %s: %s", run.id, why))
 
 
 async def _open_slot(session: Session, note: dict[str, Any]) -> None:

@@ -25,7 +25,8 @@ from nightcrew.schedule.tables import jobs as jobs
 from nightcrew.units import iso, parse_zone
 
 NOTE = "schedule"  # in a run's spec: its job's id, and what its slot brought
-_OPEN_RUNS = select(runs).where(runs.c.job_id == bindparam("job_id"), runs.c.finished_at.is_(None))
+_IS_OPEN_SLOT = runs.c.finished_at.is_(None) & runs.c.result.is_(None)  # a talk about a result holds up no slot
+_OPEN_RUNS = select(runs).where(runs.c.job_id == bindparam("job_id"), _IS_OPEN_SLOT)
 _UPDATE = jobs.update().where(jobs.c.id == bindparam("job_id"))
 
 

@@ -11,7 +11,7 @@ from nightcrew.delivery.routes import resolve_routes
 from nightcrew.home import Home
 from nightcrew.runs import dispatch
 from nightcrew.runs.records import Run
-from nightcrew.runs.tables import events
+from nightcrew.runs.tables import events, runs
 from nightcrew.schedule import jobs, slots
 from nightcrew.schedule.commands import CUT_SHORT
 from nightcrew.schedule.jobs import Job
@@ -24,11 +24,19 @@ KEPT_OUTPUT = 50_000
 
 
 def after_slot(home: Home, run: Run, note: dict[str, Any]) -> None:
-    if run.status not in ("succeeded", "failed") or _was_replied_to(home, run):
+    if run.status not in ("succeeded", "failed"):
         return
+    if run.status == "succeeded" and note.get("retry"):
+        home.db.execute(runs.update().where(runs.c.retry == run.id).values(recovered=True))
     if not (job := jobs.get(home, note["job"])) or _retry(home, job, run, note):
         return
-    if run.started_at and run.reason != "gate" and not note.get("by_hand") and job.spec.times:
+    if (
+        run.started_at
+        and run.reason != "gate"
+        and not note.get("by_hand")
+        and job.spec.times
+        and not _had_ended(home, run)
+    ):
         job = jobs.change(home, job, ran=job.ran + 1)
         if job.slots_left <= 0:
             job = jobs.change(home, job, status="done", next_at=None)
@@ -49,11 +57,9 @@ def after_chat_turn(home: Home, run: Run) -> None:
         _take_stock(home, job, run)
 
 
-def _was_replied_to(home: Home, run: Run) -> bool:
-    """A person's later messages to a job's run are no slots of the job."""
-    own = events.c.run_id == run.id
-    first_end = select(func.min(events.c.seq)).where(own, events.c.kind == "end").correlate(None).scalar_subquery()
-    return bool(home.db.value(select(events.c.seq).where(own, events.c.kind == "user", events.c.seq > first_end)))
+def _had_ended(home: Home, run: Run) -> bool:
+    """Then it is a failed run that was resumed, and its slot has been counted."""
+    return bool(home.db.value(select(func.count()).where(events.c.run_id == run.id, events.c.kind == "end")) > 1)
 
 
 def _retry(home: Home, job: Job, run: Run, note: dict[str, Any]) -> bool:
@@ -63,7 +69,8 @@ def _retry(home: Home, job: Job, run: Run, note: dict[str, Any]) -> bool:
         return False
     wake_at = time.time() + min(FIRST_PAUSE * 2**tried, LONGEST_PAUSE)
     spec = job.run_spec(**note | {"retry": tried + 1})
-    slots.submit(home, spec, f"retry {run.id}", wake_at=wake_at, due_at=run.due_at, **job.stamp)
+    again = slots.submit(home, spec, f"retry {run.id}", wake_at=wake_at, due_at=run.due_at, **job.stamp)
+    home.db.execute(runs.update().where((runs.c.id == run.id) | (runs.c.retry == run.id)).values(retry=again.id))
     return True
 
 

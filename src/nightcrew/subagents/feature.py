@@ -38,7 +38,7 @@ class Subagents(Feature):
                 ]
             await asyncio.gather(*(drive(session, child) for child in left))
 
-    def finished(self, home: Home, run: Run) -> None:
+    def turn_ended(self, home: Home, run: Run) -> None:
         for child in tree.open_children(home, run):  # only if the run was ended with no worker
             lifecycle.conclude(home, child, Outcome("cancelled"))
 

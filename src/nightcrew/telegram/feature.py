@@ -2,27 +2,15 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import suppress
 
-from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import kind_of
-from nightcrew.delivery.feature import about
-from nightcrew.delivery.routes import REPLY_TO, Route
+from nightcrew.delivery.routes import Route
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.runs.feature import Feature, Finding
-from nightcrew.runs.records import Run
 from nightcrew.telegram import tables  # noqa: F401  (a new database needs them)
 
 
 class Telegram(Feature):
-    def finished(self, home: Home, run: Run) -> None:
-        """Whoever wrote to a run hears how the turn ended. A result that goes there anyway is not queued twice."""
-        if target := run.stored_spec.get("notes", {}).get(REPLY_TO):
-            if run.status == "succeeded":
-                kind, text = "result", run.output or ""
-            else:
-                kind, text = "reply", f"That {run.status}: {run.error}" if run.error else "Stopped."
-            outbox.post(home, [Route.of(target)], about(run, kind, text), kind=kind, run_id=run.id, suppressed=not text)
-
     async def serve(self, home: Home) -> None:
         polling: dict[tuple[str, ...], asyncio.Task[None]] = {}
 

@@ -8,11 +8,11 @@ from sqlalchemy import RowMapping, select
 
 from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import Message
-from nightcrew.delivery.routes import REPLY_TO, Route
+from nightcrew.delivery.routes import Route
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.policy import approvals
-from nightcrew.runs import lifecycle, records
+from nightcrew.runs import lifecycle
 from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
@@ -89,7 +89,7 @@ def _stop(home: Home, sender: Sender, here: Route) -> None:
     """End each turn that would answer here: the chat's, and those that a reply began."""
     is_default = here.channel[1:] == (home.config.channels[sender.channel].chat_id, None)
     names = [str(here), *([str(Route("notify", sender.channel))] if is_default else [])]
-    answers_here = runs.c.spec["notes"][REPLY_TO].as_string().in_(names)
+    answers_here = runs.c.reply_to.in_(names) | runs.c.id.in_(select(chats.c.run_id).where(chats.c.route == str(here)))
     turns = home.db.values(select(runs.c.id).where(runs.c.status.in_(OPEN), runs.c.root == runs.c.id, answers_here))
     if not turns:
         raise UsageError("Nothing is running in this chat.")
@@ -125,13 +125,12 @@ def _continue(home: Home, sender: Sender, run_id: str, text: str, route: str) ->
     if asking:  # a typed "yes" approves nothing, and must not pass in silence
         notice = f"I first need your decision on {asking[0].tool}: use its buttons, or /stop. Your message comes next."
         say(home, sender, Route.of(route), notice)
-    run = records.get(home, run_id)
-    lifecycle.change(home, run.id, spec=run.stored_spec | {"notes": run.spec.notes | {REPLY_TO: route}})
-    lifecycle.reply(home, run.id, text, background=True)
+    lifecycle.reply(home, run_id, text, background=True, reply_to=route)
 
 
 def _start_chat(home: Home, sender: Sender, here: Route, text: str) -> None:
     (workspace := home.path / "workspace").mkdir(exist_ok=True)
-    notes = {conversations.NOTE: {}, REPLY_TO: str(here)}
+    notes = {conversations.NOTE: {}}
     spec = RunSpec(prompt=text, output=str(here), cwd=str(workspace), by_person=True, notes=notes)
-    home.db.execute(chats.insert(), {"route": str(here), "run_id": lifecycle.submit(home, spec, sender.key).id})
+    run = lifecycle.submit(home, spec, sender.key, reply_to=str(here))
+    home.db.execute(chats.insert(), {"route": str(here), "run_id": run.id})

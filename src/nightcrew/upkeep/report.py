@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from sqlalchemy import ColumnElement, func, or_, select
+from sqlalchemy import ColumnElement, case, func, or_, select
 
 from nightcrew.budget.ledger import ledger
 from nightcrew.delivery import outbox
@@ -17,6 +17,8 @@ from nightcrew.units import NANO, iso
 
 LISTED = 100
 _TOP = runs.c.root == runs.c.id  # a subagent's work and faults are its parent's to tell
+_FAILED = (runs.c.status == "failed") & ~runs.c.recovered
+_SHOWN_STATUS = case((runs.c.recovered, "recovered"), else_=runs.c.status).label("shown")
 
 
 def report(home: Home, since: float, own_run: str = "") -> dict[str, Any]:
@@ -37,7 +39,7 @@ def report(home: Home, since: float, own_run: str = "") -> dict[str, Any]:
         "active_jobs": home.db.value(select(func.count()).where(jobs.c.status == "active")),
         "counts": counts,
         "jobs": by_job,
-        "failed": _described(home, recent, runs.c.status == "failed"),
+        "failed": _described(home, recent, _FAILED),
         "problems": _problems(home, recent),
         "undelivered": outbox.deliveries(home, undelivered, limit=LISTED),
         "approvals": [approvals.describe(home, approval) for approval in approvals.pending(home)],
@@ -53,11 +55,11 @@ def _described(home: Home, *conditions: ColumnElement[bool]) -> list[dict[str, A
 
 def _by_job(home: Home, recent: ColumnElement[bool]) -> list[dict[str, Any]]:
     """Runs that belong to no job come last, under None."""
-    keys = runs.c.job_id, runs.c.job, runs.c.status
+    keys = runs.c.job_id, runs.c.job, _SHOWN_STATUS
     query = select(*keys, func.count().label("runs")).where(_TOP, recent).group_by(*keys)
     counts: dict[tuple[str | None, str | None], dict[str, int]] = {}
-    for row in home.db.rows(query.order_by(runs.c.job.nulls_last(), runs.c.status.desc())):
-        counts.setdefault((row["job_id"], row["job"]), {})[row["status"]] = row["runs"]
+    for row in home.db.rows(query.order_by(runs.c.job.nulls_last(), _SHOWN_STATUS.desc())):
+        counts.setdefault((row["job_id"], row["job"]), {})[row["shown"]] = row["runs"]
     return [{"job": job, "job_id": job_id, "counts": found} for (job_id, job), found in counts.items()]
 
 
@@ -65,7 +67,7 @@ def _problems(home: Home, recent: ColumnElement[bool]) -> list[dict[str, Any]]:
     """Each job's failures and lost slots by reason, so that a job which fails every minute hides no other."""
     keys = runs.c.job_id, runs.c.job, runs.c.status, runs.c.reason
     alike = (*keys, func.coalesce(runs.c.job, runs.c.error))  # runs of no job are alike only if their errors are
-    lost = (runs.c.status == "failed") | ((runs.c.status == "skipped") & (runs.c.reason != "gate"))
+    lost = _FAILED | ((runs.c.status == "skipped") & (runs.c.reason != "gate"))
     ranked = (
         select(*keys, runs.c.error, runs.c.id.label("run_id"), runs.c.finished_at.label("last_at"))
         .add_columns(func.count().over(partition_by=alike).label("count"))

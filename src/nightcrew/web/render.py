@@ -24,7 +24,9 @@ from nightcrew.units import format_cost, format_duration, to_nano
 MARKDOWN_LIMIT = 50_000
 DIFF_LINES = 2000
 _TONES = {
-    **dict.fromkeys(("succeeded", "sent", "active", "approved", "executed", "answered", "granted", "done"), "good"),
+    **dict.fromkeys(
+        ("succeeded", "recovered", "sent", "active", "approved", "executed", "answered", "granted", "done"), "good"
+    ),
     **dict.fromkeys(("failed", "interrupted", "denied", "invalid", "expired", "blocked"), "bad"),
     **dict.fromkeys(("waiting", "pending", "unconfirmed", "paused", "enqueued", "unknown", "review"), "wait"),
     **dict.fromkeys(("running", "starting"), "busy"),

@@ -50,7 +50,9 @@ def overview(home: Here, request: Request) -> Response:
     def count(status: str, *conditions: Any) -> int:
         return int(home.db.value(select(func.count()).where(runs.c.status == status, *conditions)))
 
-    counts = {status: count(status, recent) for status in ("succeeded", "failed")} | {"running": count("running")}
+    counts = {status: count(status, recent, ~runs.c.recovered) for status in ("succeeded", "failed")} | {
+        "running": count("running")
+    }
     lanes = _lanes(home, start, now)
     return page(
         request,
@@ -76,7 +78,7 @@ def overview(home: Here, request: Request) -> Response:
 
 def _failures(home: Home, start: float) -> list[tuple[records.Run, int]]:
     """Each job's latest failure, with how many it had, so that one which fails every minute hides no other."""
-    failed = (_TOP, runs.c.status == "failed", runs.c.created_at >= start)
+    failed = (_TOP, runs.c.status == "failed", ~runs.c.recovered, runs.c.created_at >= start)
     latest = func.max(runs.c.created_at).label("at")
     groups = (
         select(runs.c.job_id.label("job"), latest, func.count().label("runs")).where(*failed).group_by(runs.c.job_id)

@@ -11,6 +11,7 @@ STEPS: list[str] = [
     "job_ids",  # before any step that moves a run's notes
     "event_queues",
     "staged_imports",
+    "turns",
 ]
 
 
