@@ -156,6 +156,8 @@ def test_no_report_of_a_job_shows_a_secret_of_its_routes(crew):
         (claw(payload=TURN | {"provider": "slack", "to": "channel:C1"}), {"output": "notify:slack:C1"}),
         (claw(payload=TURN | {"deliver": False, "channel": "telegram", "to": "5"}), {"output": "log"}),
         (claw(schedule={"kind": "at", "atMs": 4070944800000}), {"next_run": "2099-01-01T19:00:00+09:00"}),
+        (hermes(enabled="false"), {"status": "paused"}),
+        (claw(enabled="False"), {"status": "paused"}),
         (hermes(enabled=False), {"status": "paused"}),
         (hermes(context_from=["self"]), {"prompt": "Go\n\nYour last result:\n{last_output}", "status": "active"}),
         (hermes(model="scripted", enabled_toolsets=["web"]), {"model": "work", "tools": ["web_fetch"]}),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nightcrew.config.environment import PROVIDER_KEYS
+from nightcrew.errors import UsageError
 from nightcrew.home import Home
 
 _TOOLS = {
@@ -76,6 +77,14 @@ class Arrival:
     def mention(self, entry: dict[str, Any], keys: Iterable[str]) -> None:
         if dropped := [key for key in keys if entry.get(key)]:
             self.notes.append(f"Not carried over: {', '.join(dropped)}.")
+
+
+def switch(entry: dict[str, Any], key: str, default: bool) -> bool:
+    """In a file that was edited by hand, "false" in quotes must not turn a job on."""
+    word = str(default if entry.get(key) is None else entry[key]).strip().lower()
+    if word not in ("true", "yes", "on", "1", "false", "no", "off", "0"):
+        raise UsageError(f"{key}: Write true or false.")
+    return word in ("true", "yes", "on", "1")
 
 
 def job_name(wish: object) -> str:

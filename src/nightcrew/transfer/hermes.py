@@ -12,7 +12,7 @@ from nightcrew.config.load import read_yaml
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.schedule.forms import parse_schedule
-from nightcrew.transfer.arrival import Arrival
+from nightcrew.transfer.arrival import Arrival, switch
 from nightcrew.units import format_duration, parse_time, parse_zone
 
 # A gate that exits 126 fails its slot, where most other codes would only say no.
@@ -39,7 +39,7 @@ class Profile:
 
 
 def read(home: Home, entry: dict[str, Any], job: Arrival, profile: Profile) -> None:
-    job.paused = not entry.get("enabled", True) or entry.get("state") == "paused"
+    job.paused = not switch(entry, "enabled", True) or entry.get("state") == "paused"
     schedule = entry["schedule"]
     zone = entry.get("timezone") or schedule.get("timezone") or schedule.get("tz") or profile.timezone
     job.options |= {"timezone": zone or home.zone.key, "workdir": entry.get("workdir"), "quiet": True}
@@ -47,7 +47,7 @@ def read(home: Home, entry: dict[str, Any], job: Arrival, profile: Profile) -> N
         job.notes.append(f"Neither it nor its profile names a zone, so its times are read in {home.zone.key}.")
     _schedule(entry, job)
     _lateness(entry, job, profile)
-    if entry.get("no_agent"):
+    if switch(entry, "no_agent", False):
         job.options["script"] = _command(entry, "script", job, profile)
     else:
         _agent(home, entry, job, profile)
@@ -87,8 +87,7 @@ def _lateness(entry: dict[str, Any], job: Arrival, profile: Profile) -> None:
     """Past its grace a slot runs once, unless catch-up is off. A grace of 0 turns that off too."""
     if entry.get("grace_minutes") is not None:
         job.options["grace"] = float(entry["grace_minutes"]) * 60
-    catch_up = profile.catch_up if entry.get("catch_up") is None else entry["catch_up"]
-    if not catch_up or job.options.get("grace") == 0:
+    if not switch(entry, "catch_up", profile.catch_up) or job.options.get("grace") == 0:
         now = time.time()
         schedule = parse_schedule(job.options["schedule"], parse_zone(job.options["timezone"]), now)
         times = list(islice(schedule.times(now), 2)) or [now]

@@ -15,7 +15,7 @@ from nightcrew.config.fields import VARIABLE
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.schedule.jobs import Job
-from nightcrew.transfer.arrival import Arrival
+from nightcrew.transfer.arrival import Arrival, switch
 from nightcrew.units import format_duration, iso, parse_time
 
 VERSION = 1
@@ -102,10 +102,9 @@ def read(home: Home, entry: Any, line: int) -> Arrival:
         {"tz": "timezone"}.get(key, str(key).replace("-", "_")): value.isoformat() if isinstance(value, date) else value
         for key, value in entry.items()
     }
-    paused, anchor = str(options.pop("paused", False)).lower(), options.pop("anchor", None)
-    if paused not in ("true", "yes", "false", "no"):
-        raise UsageError("paused: Write true or false.")
-    job = Arrival(str(options.pop("name")), options, paused in ("true", "yes"), line=line)
+    anchor = options.pop("anchor", None)
+    job = Arrival(str(options.pop("name")), options, switch(options, "paused", False), line=line)
+    options.pop("paused", None)
     job.anchor = parse_time(str(anchor), UTC) if anchor else None
     for key in ("context", "skill", "allow"):
         if isinstance(options.get(key), str):

@@ -7,14 +7,14 @@ from typing import Any
 
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
-from nightcrew.transfer.arrival import Arrival, machine_zone
+from nightcrew.transfer.arrival import Arrival, machine_zone, switch
 from nightcrew.units import format_duration, iso, parse_time
 
 
 def read(home: Home, entry: dict[str, Any], job: Arrival) -> None:
     if entry.get("declarationKey"):
         raise UsageError("It is one of OpenClaw's own jobs.")
-    job.paused = not entry.get("enabled", True)
+    job.paused = not switch(entry, "enabled", True)
     _schedule(entry["schedule"], job)
     _payload(home, entry, job)
     if entry.get("trigger"):
@@ -79,7 +79,7 @@ def _delivery(entry: dict[str, Any]) -> dict[str, Any]:
     older = {key: payload.get(key) for key in ("to", "threadId")}
     older["channel"] = str(payload.get("channel") or payload.get("provider") or "").strip().lower()
     if payload.get("deliver") is not None:
-        older["mode"] = "announce" if payload["deliver"] else "none"
+        older["mode"] = "announce" if switch(payload, "deliver", True) else "none"
     return {key: value for key, value in older.items() if value} | dict(entry.get("delivery") or {})
 
 

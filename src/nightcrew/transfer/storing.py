@@ -6,7 +6,6 @@ the rest of a decided import, and drops an undecided one.
 
 import os
 import time
-from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
@@ -94,7 +93,7 @@ def _put(home: Home, job: Job) -> None:
         jobs.drop_unstarted(home, job)
 
 
-def _standing(job: Job) -> Mapping[str, Any]:
+def _standing(job: Job) -> dict[str, Any]:
     paused = {"status": "paused", "next_at": None}
     try:
         return paused if job.status == "paused" else job.standing(time.time())
