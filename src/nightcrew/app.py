@@ -1,6 +1,9 @@
 """The one place that wires the parts together."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 from nightcrew.home import Home
@@ -31,6 +34,7 @@ FEATURES = (
     "nightcrew.telegram.feature:Telegram",
     "nightcrew.web.feature:Web",
 )
+_on_fault: ContextVar[Callable[[str], None] | None] = ContextVar("on_fault", default=None)
 
 
 def home_path() -> Path:
@@ -38,4 +42,18 @@ def home_path() -> Path:
 
 
 def open_home(path: str | Path | None = None) -> Home:
-    return Home(Path(path).expanduser().absolute() if path else home_path(), FEATURES)
+    tell = _on_fault.get()
+    home = Home(Path(path).expanduser().absolute() if path else home_path(), FEATURES, lenient=tell is not None)
+    if tell and home.fault:
+        tell(home.fault)
+    return home
+
+
+@contextmanager
+def leniently(tell: Callable[[str], None]) -> Iterator[None]:
+    """In here a wrong config.yaml is told of, and the home still opens."""
+    token = _on_fault.set(tell)
+    try:
+        yield
+    finally:
+        _on_fault.reset(token)

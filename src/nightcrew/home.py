@@ -15,7 +15,7 @@ from sqlalchemy import text
 
 from nightcrew.bell import CLUSTER_CHANNEL, Bell
 from nightcrew.config.environment import Environment
-from nightcrew.config.load import load
+from nightcrew.config.load import Loaded, load
 from nightcrew.config.settings import Config
 from nightcrew.errors import UsageError
 from nightcrew.store.database import Database
@@ -27,25 +27,31 @@ log = logging.getLogger(__name__)
 
 
 class Home:
-    def __init__(self, path: Path, features: Sequence[str]) -> None:
+    def __init__(self, path: Path, features: Sequence[str], *, lenient: bool = False) -> None:
+        """A lenient home opens with what can be made out of a wrong config.yaml. It is only to stop or show things."""
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"Cannot make {path}: {error.strerror}. Point NIGHTCREW_HOME at a folder.") from None
         self.path = path
         self.bell = Bell(path / "daemon.bell")
-        self._feature_names = features
+        self._feature_names, self._lenient = features, lenient
         self._sources = (path / "config.yaml", path / ".env", path / "server.token")
         self._stamp, self._was_configured = self._current_stamp(), False
         self._loaded = self._load()
 
     @property
     def config(self) -> Config:
-        return self._fresh()[0]
+        return self._fresh().config
 
     @property
     def env(self) -> Environment:
-        return self._fresh()[1]
+        return self._fresh().env
+
+    @property
+    def fault(self) -> str | None:
+        """What is wrong with the config.yaml of a lenient home."""
+        return self._fresh().fault
 
     @property
     def zone(self) -> ZoneInfo:
@@ -76,7 +82,7 @@ class Home:
             self.bell.ring_afar = lambda: db.signal(text(f"NOTIFY {CLUSTER_CHANNEL}"))
         return db
 
-    def _fresh(self) -> tuple[Config, Environment]:
+    def _fresh(self) -> Loaded:
         """An edit reaches a long-lived process at its next use; a broken one leaves the last good settings."""
         if (stamp := self._current_stamp()) != self._stamp:
             self._stamp = stamp
@@ -86,13 +92,16 @@ class Home:
                 log.warning("%s The earlier settings stay in force.", error)
         return self._loaded
 
-    def _load(self) -> tuple[Config, Environment]:
+    def _load(self) -> Loaded:
         """An editor empties or moves a file while it saves. That must not lift every cap for the runs in flight."""
         config_size = self._stamp[0][1]
         if self._was_configured and not config_size:
             raise UsageError(f"{self._sources[0]} is empty or gone.")
         self._was_configured = bool(config_size)
-        return load(*self._sources)
+        loaded = load(*self._sources)
+        if loaded.fault and not self._lenient:
+            raise UsageError(loaded.fault)
+        return loaded
 
     def _current_stamp(self) -> list[tuple[int, int]]:
         return [_stamp(path) for path in self._sources]

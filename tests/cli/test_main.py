@@ -62,6 +62,15 @@ def test_init_writes_a_config_that_loads_and_overwrites_nothing(crew):
     assert crew.json(*home, "doctor")["ok"]
 
 
+def test_a_new_home_has_a_cap_and_a_model_of_unknown_price_is_told_the_fix(crew, model):
+    home = ("--home", crew.work / "new")
+    assert "capped at $10 a day" in crew(*home, "init").out
+    assert crew.json(*home, "budget", "show")["budget"]["daily_usd"] == 10
+    with (crew.work / "new" / "config.yaml").open("a") as file:
+        file.write(f"models: {{own: {{name: mine, base_url: '{model.url}/v1'}}}}\n")
+    assert "`price`" in crew.json(*home, "run", "Go", "--model", "own")["error"]
+
+
 def test_init_promises_no_local_model_without_its_extra(crew, monkeypatch):
     monkeypatch.setattr("nightcrew.cli.setup.find_spec", lambda name: None)
     assert "no model yet" in crew("--home", crew.work / "new", "init").out

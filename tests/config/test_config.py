@@ -21,6 +21,21 @@ from tests.support.model import KEY, call
         ("timezone: Berlin", "Did you mean 'Europe/Berlin'?"),
         ("retention: soon", "retention: 'soon' is not a duration"),
         ("retention: 90", "Write 90d for days"),
+        ("retention: 6m", "For 6 months, write 180d. For minutes, write 6min."),
+        ("retention: 6 M", "write 180d"),
+        ("model: a\nbudget: {daily_usd:0}", ":2: budget.daily_usd:0: Unknown key. Write `daily_usd: VALUE`"),
+        ("model: a\nbudget: {daily_usd: 1,000}", ":2: budget.0: Unknown key. If a comma has split a value"),
+        ("budget: {daily_usd: 2,50}", "no separator"),
+        ("budget:\n  daily_usd: 1,000", ":2: budget.daily_usd: '1,000' is not a number. Write a number with no sep"),
+        ("budget:\n  daily_usd:5", "must be a mapping, written as `key: value`"),
+        ("budget:\n  daily_usd:", ":2: budget.daily_usd: This key has no value"),
+        ("budget: {daily_usd}", "budget.daily_usd: This key has no value"),
+        ("database_url:", "database_url: This key has no value"),
+        ("budgte:", "Did you mean 'budget'?"),
+        ("budgte: null", "Did you mean 'budget'?"),
+        ("channels:\n  telegram:", ":2: channels.telegram: This key has no value"),
+        ("models: {a: {name: b, settings: {temperature:0}}}", "'temperature:0' has no value"),
+        ("mcp_servers: {a: {command: b, type: pipe}}", "Choose from: http, sse, stdio"),
         ("budget: {daily_usd: true}", "budget.daily_usd"),
         ("daemon: 5", "must be a mapping"),
         ("- a list", "must be a mapping"),
@@ -56,6 +71,60 @@ def test_a_number_may_come_from_a_variable_and_an_empty_key_is_left_out(crew, mo
     monkeypatch.setenv("AT_ONCE", "7")
     (crew.path / "config.yaml").write_text("channels:\ndaemon:\n  concurrency: ${AT_ONCE}\n")
     assert crew.home.config.daemon.concurrency == 7
+
+
+def test_settings_are_read_as_meant(crew):
+    (crew.path / "config.yaml").write_text(
+        "budget:\n  daily_usd: $2.50\n  monthly_usd: null\nretention: 6min\nfallback_models: ollama:a, ollama:b\n"
+    )
+    config = crew.home.config
+    assert (config.budget.daily_usd, config.budget.monthly_usd, config.retention) == (2.5, None, 360)
+    assert config.fallback_models == ["ollama:a", "ollama:b"]
+
+
+@pytest.mark.parametrize("amount", ["1,000", '"1,000"', "2,5", ""])
+def test_an_amount_with_a_separator_is_refused_in_a_persona_and_as_an_option(crew, model, amount):
+    assert "--max-cost" in crew("run", "Go", "--max-cost", amount.strip('"') or " ").err
+    persona = f'[persona]\nid = "default"\nbudget = {{daily_usd = {amount}}}\n'
+    (crew.path / "personas" / "default.toml").write_text(persona)
+    assert "default.toml:3" in crew("run", "Go").err
+    assert not model.requests
+
+
+PLAIN = {
+    "APP_ENV": "production",
+    "CITY": "Amsterdam",
+    "REGION": "eu-central-1",
+    "OWNER": "Maria van den Berg",
+    "EMAIL": "maria@example.com",
+    "SITE": "https://shop.example.com/api/v2",
+    "SHOP": "MyLittleShop",
+    "SINCE": "2027-03-01",
+    "SECRET_BACKEND": "keychain",
+    "MAX_TOKENS_A_DAY": "20000000",
+    "TELEGRAM_CHAT_ID": "-1001234567890",
+    "BOX": "nightcrew01",
+}
+SECRET = {
+    "DB_PASSWORD": "correcthorse",
+    "SMTP_PASS": "wintertime",
+    "STRIPE_KEY_2": "plainwords",
+    "ACME": "f3a9c1d07b2e4856",
+    "OTHER": "sk-live-Zq8xT2mVw9Lk",
+    "LETTERS": "kQzPwXnRtYbV",
+    "GROUPS": "A1B2-C3D4-E5F6",
+    "LOGIN": "550e8400-e29b-41d4-a716-446655440000",
+    "CACHE": "redis://me:sunshine@cache.example.com",
+}
+
+
+def test_only_secrets_are_masked_and_commands_get_nothing_of_dotenv(crew, monkeypatch):
+    (crew.path / ".env").write_text("".join(f"{name}={value}\n" for name, value in (PLAIN | SECRET).items()))
+    for name, value in (PLAIN | SECRET | {"COPY": "production"}).items():
+        monkeypatch.setenv(name, value)
+    env = crew.home.env
+    assert (env.mask(PLAIN), env.mask(SECRET), env.mask("sunshine")) == (PLAIN, dict.fromkeys(SECRET, MASK), MASK)
+    assert not env.for_commands().keys() & {*PLAIN, *SECRET, "COPY"}
 
 
 def test_model_settings_reach_the_request(crew, model, monkeypatch):

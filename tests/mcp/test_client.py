@@ -39,6 +39,24 @@ def test_a_stdio_server_gets_only_the_secrets_named_and_ends_with_the_run(crew, 
     assert not is_running(about["pid"])
 
 
+def test_entries_are_read_as_other_clients_write_them(crew, model, url, tmp_path):
+    crew.spawn("sse", port := tmp_path / "sse", program=STDIO["args"])
+    headers = {"headers": {"Authorization": f"Bearer {mcp_server.TOKEN}"}}
+    servers = {
+        "a": STDIO | {"type": "stdio", "disabled": False, "cwd": str(tmp_path)},
+        "b": {"type": "local", "command": [STDIO["command"], *STDIO["args"]], "environment": {"A": "1"}},
+        "c": headers | {"type": "http", "url": url},
+        "d": headers | {"transport": "streamable-http", "serverUrl": url},
+        "e": headers | {"type": "sse", "url": f"http://127.0.0.1:{eventually(lambda: written(port))}/sse"},
+    }
+    crew.configure(mcp_servers=servers | {"off": STDIO | {"disabled": True}, "odd": STDIO | {"type": "http"}})
+    model.says([call(f"{name}_add", a=2, b=3) for name in servers], "Five.")
+    run = crew.json("run", "Add")
+    assert model.last.results == ["5"] * 5
+    assert "off_add" not in model.last.tools
+    assert "has the type http, which needs `url`" in notes(crew, run)
+
+
 def test_dead_servers_fail_only_their_own_calls(crew, model, url):
     crew.configure(
         mcp_servers={

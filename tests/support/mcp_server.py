@@ -48,7 +48,7 @@ def serve_http(port_file):
     import uvicorn
     from starlette.responses import Response
 
-    inner = server.streamable_http_app()
+    inner = server.sse_app() if sys.argv[1] == "sse" else server.streamable_http_app()
 
     async def app(scope, receive, send):
         refused = scope["type"] == "http" and (b"authorization", f"Bearer {TOKEN}".encode()) not in scope["headers"]

@@ -51,14 +51,14 @@ def set_caps(
 ) -> None:
     """Change the caps that you name. Runs in progress follow at their next model call."""
     typed = {key: usd for key, usd in zip(NAMES, (daily, monthly, lifetime, per_call), strict=True) if usd is not None}
-    changes: dict[str, Any] = {key: None if usd.lower() == "none" else usd.lstrip("$") for key, usd in typed.items()}
+    changes: dict[str, Any] = {key: None if usd.lower() == "none" else usd for key, usd in typed.items()}
     if not (changes := changes | ({} if hard is None else {"hard_cap": hard})):
         raise UsageError("Name a cap to set, as in `nightcrew budget set --daily 5`.")
     try:
         shown = accounts.change(open_home(), persona, changes)
     except InvalidError as error:
         key = str(error.path[0])
-        raise UsageError(f"--{NAMES[key]}: '{typed[key]}' is no cap. Write USD like 5 or 0.25, or `none`.") from None
+        raise UsageError(f"--{NAMES[key]}: '{typed[key]}' is no cap. Write USD like 1000 or 0.25, or `none`.") from None
     print_json(shown) if json else _draw({persona: shown})
 
 

@@ -40,7 +40,7 @@ def stop(
 ) -> None:
     """Stop the daemon once the calls in flight have finished. The next start carries their runs on."""
     home = open_home()
-    if owners.daemon_runs(home) and not now:
+    if owners.daemon_is_here(home) and not now:
         tell("Letting calls in flight finish. `nightcrew daemon stop --now` interrupts them.")
     stopped = control.stop(home, now=now)
     if json:

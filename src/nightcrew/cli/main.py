@@ -59,9 +59,24 @@ SECTIONS = {
     },
 }
 COMMANDS = {name: entry for section in SECTIONS.values() for name, entry in section.items()}
+# What only stops or shows things, and so must work while config.yaml is wrong: commands, and verbs of any command.
+HARMLESS = {
+    *("doctor", "report", "workers", "dashboard", "backup"),
+    *("stop", "pause", "cancel", "remove", "deny", "revoke", "dismiss"),
+    *("list", "show", "status", "logs", "log", "history", "next", "wait", "grants", "hosts", "search", "verify"),
+}
 
 
 class LazyGroup(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name, command, rest = super().resolve_command(ctx, args)
+        if (rest[0] if rest and isinstance(command, TyperGroup) else name) in HARMLESS:
+            from nightcrew.app import leniently
+            from nightcrew.cli.common import warn
+
+            ctx.with_resource(leniently(lambda fault: warn(f"{fault} Only what stops or shows things works now.")))
+        return name, command, rest
+
     def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
 

@@ -32,8 +32,9 @@ def init(json: Json = False) -> None:
         replace_file(home.path / name, files("nightcrew.config").joinpath(_TEMPLATES[name]).read_text())
     _ = home.db
     model = catalog.default_name(home)
+    daily = home.config.budget.daily_usd
     if json:
-        return print_json({"home": str(home.path), "created": created, "model": model})
+        return print_json({"home": str(home.path), "created": created, "model": model, "daily_usd": daily})
     for name in _TEMPLATES:
         say(f"{'Wrote' if name in created else 'Kept '} {home.path / name}")
     if model != catalog.NO_KEY_MODEL:
@@ -42,6 +43,11 @@ def init(json: Json = False) -> None:
         say(f"The model is {model}. Put a key in .env for a better one.")
     else:
         say("There is no model yet. Put a provider's key in .env, or describe your own server in config.yaml.")
+    if "config.yaml" in created:
+        say(
+            f"Spending is capped at ${daily:g} a day. Change that with `nightcrew budget set "
+            "--daily USD`. Under a cap, a model of unknown price needs a `price` in config.yaml; 0 declares it free."
+        )
     say('Next: `nightcrew doctor`, then `nightcrew run "What is in this folder?"`.')
 
 
@@ -66,6 +72,8 @@ def doctor(json: Json = False) -> None:
 
 
 def _basics(home: Home) -> Iterator[Finding]:
+    if home.fault:
+        yield Finding("config", "failed", home.fault)
     if home.path.stat().st_mode & 0o077:
         yield Finding("home", "warning", f"Other users can read {home.path}. Run `chmod 700 {home.path}`.")
     else:

@@ -13,7 +13,9 @@
 #     price: {input: 3.0, output: 15.0}   # USD per million tokens
 
 # timezone: Europe/Berlin
-# budget: {daily_usd: 20}
+
+# The most that all runs may spend in a day. Under a cap, a model of unknown price needs a `price`; 0 declares it free.
+budget: {daily_usd: 10}
 
 # Send a result here with `--output notify:telegram`, and try it with `nightcrew channels test`.
 # channels:

@@ -19,6 +19,14 @@ _SHORTEST_SECRET = 8
 _SECRET_NAME = re.compile(r"(?i)(api_?key|token|token_id|secret|password|authorization|webhook_url|database_url)$")
 # A .env that came from another program holds such settings too. Masking them would break every zone and path.
 _SETTING_NAME = re.compile(r"(^|_)(TZ|TIMEZONE|LANG|MODEL|CWD|DIR|HOME)$|^PATH$")
+_SECRET_VARIABLE = re.compile(
+    r"(?i)secret|passw|passphrase|credential|(api|access|private)_?key"
+    r"|(key|token|pass|pwd|auth|cookie|salt|hook|(^|_)(pw|pat|pin|dsn|jwt|seed|session))s?(_(id|url|\d+))?$"
+)
+_ABOUT_A_SECRET = re.compile(r"(?i)_(file|path|mode|type|name|provider|backend|store|enabled|required)$")
+_IN_A_URL = re.compile(r"://[^/:@]*:([^/@]+)@")
+# Such as Amsterdam, MyShop, EUROPE, server01 or 20270301.
+_WORDS = re.compile(r"([a-z]{2,20}+|[A-Z]{2,20}+)?+([A-Z][a-z]{2,20}+)*+\d{0,4}|\d{0,14}")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 T = TypeVar("T")
 
@@ -26,26 +34,31 @@ T = TypeVar("T")
 class Environment:
     def __init__(self, dotenv: Mapping[str, str], raw_config: object) -> None:
         self.variables = {**dotenv, **os.environ}
-        self._hidden = {name for name in dotenv if not _SETTING_NAME.search(name)}
-        self._hidden |= {name for names in PROVIDER_KEYS.values() for name in names}
-        self._hidden |= {"DAYTONA_API_KEY", "MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET"}
+        from_file = {name for name in dotenv if not _SETTING_NAME.search(name)}
+        secret = {name for names in PROVIDER_KEYS.values() for name in names}
+        secret |= {"DAYTONA_API_KEY", "MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET"}
         literals, plain = set(), set()
         for path, value in _leaves(raw_config, ()):
             named = set(VARIABLE.findall(value))
             if _is_secret(path):
-                self._hidden |= named
-                literals |= {value, value.removeprefix("Bearer "), *re.findall(r"://[^/:@]*:([^/@]+)@", value)}
+                secret |= named
+                literals |= {value, value.removeprefix("Bearer "), *_IN_A_URL.findall(value)}
             else:
-                secret = {name for name in named if _SECRET_NAME.search(name) or name.endswith("KEY")}
-                self._hidden |= secret
-                plain |= named - secret
-        self._hidden -= plain
-        values = {source.get(name, "") for name in self._hidden for source in (dotenv, os.environ)}
-        self._secrets = sorted((s for s in values | literals if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
+                keys = {name for name in named if _SECRET_NAME.search(name) or name.endswith("KEY")}
+                secret |= keys
+                plain |= named - keys
+        # Keeping a variable from commands costs little, so all of .env is. Masking a word garbles every answer.
+        self._hidden = (from_file | secret) - plain
+        pairs = [(name, source[name]) for name in self._hidden for source in (dotenv, os.environ) if name in source]
+        self._withheld = {s for s in literals | {value for _, value in pairs} if len(s) >= _SHORTEST_SECRET}
+        for name, value in pairs:
+            if name in secret or _looks_secret(name, value):
+                literals |= {value, *_IN_A_URL.findall(value)}
+        self._secrets = sorted((s for s in literals if len(s) >= _SHORTEST_SECRET), key=len, reverse=True)
 
     def for_commands(self, passed: Iterable[str] = ()) -> dict[str, str]:
         """This process's environment without the secrets, but for those named."""
-        kept = {k: v for k, v in os.environ.items() if k not in self._hidden and v not in self._secrets}
+        kept = {k: v for k, v in os.environ.items() if k not in self._hidden and v not in self._withheld}
         return kept | {name: self.variables[name] for name in passed if name in self.variables}
 
     def mask(self, value: T) -> T:
@@ -60,6 +73,21 @@ class Environment:
         elif isinstance(value, list | tuple):
             masked = [self.mask(item) for item in value]
         return cast(T, masked)
+
+
+def _looks_secret(name: str, value: str) -> bool:
+    named_so = (_SECRET_NAME.search(name) or _SECRET_VARIABLE.search(name)) and not _ABOUT_A_SECRET.search(name)
+    return bool(named_so or _IN_A_URL.search(value)) or _looks_random(value)
+
+
+def _looks_random(value: str) -> bool:
+    """Whether enough of it is neither words nor numbers: one long piece, or several short ones."""
+    odd = [
+        piece
+        for piece in re.findall(r"[A-Za-z0-9]{3,}", value)
+        if not _WORDS.fullmatch(piece) or re.search(r"(?i)[b-df-hj-np-tv-xz]{6}", piece)
+    ]
+    return sum(map(len, odd)) >= _SHORTEST_SECRET
 
 
 def _is_secret(path: tuple[str, ...]) -> bool:

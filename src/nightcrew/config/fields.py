@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeVar, get_args
+from difflib import get_close_matches
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 from pydantic import (
     AfterValidator,
@@ -15,12 +16,17 @@ from pydantic import (
     ValidationInfo,
     ValidatorFunctionWrapHandler,
     field_validator,
+    model_validator,
 )
 
 from nightcrew.errors import UsageError, suggest
 from nightcrew.units import parse_duration, parse_zone
 
 VARIABLE = re.compile(r"\$\{(\w+)\}")
+BLANK = object()  # what stands after a key with no value, unlike `null`
+_NO_VALUE = "This key has no value. Give it one, or take it out."
+_SEPARATORS = " Write a number with no separator but a decimal point, as 1000 or 2.50."
+_UNKNOWN_KEY = ("extra_forbidden", "invalid_key")
 M = TypeVar("M", bound=BaseModel)
 
 
@@ -42,6 +48,10 @@ def _http_url(url: str) -> str:
     return url
 
 
+def _amount(value: Any) -> Any:
+    return str(value).strip().removeprefix("$") if isinstance(value, str | bool) else value
+
+
 Seconds = Annotated[float, BeforeValidator(_plainly(parse_duration))]
 Duration = Annotated[Seconds, Field(gt=0)]
 # A tool's `timeout`: a model is shown a number, and may still write "5m".
@@ -49,9 +59,7 @@ Timeout = Annotated[float, BeforeValidator(_plainly(lambda v: parse_duration(v) 
 Zone = Annotated[str, AfterValidator(_plainly(lambda name: parse_zone(name).key))]
 Url = Annotated[str, AfterValidator(_http_url)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
-Usd = Annotated[
-    float, Field(ge=0, le=10**9), BeforeValidator(lambda value: str(value) if type(value) is bool else value)
-]
+Usd = Annotated[float, Field(ge=0, le=10**9), BeforeValidator(_amount)]
 
 
 class Strict(BaseModel):
@@ -59,12 +67,29 @@ class Strict(BaseModel):
 
 
 @dataclass(frozen=True)
-class _Unset:
-    variable: str
+class Unknown:
+    """A setting that is an error only when it is read."""
+
+    why: str
 
 
 class Section(Strict):
     """A part of config.yaml. A value may name a `${VARIABLE}`; one that is not set is an error only when it is read."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_empty_keys(cls, data: Any) -> Any:
+        """`null` leaves a known key out. So does a blank for a group of entries, as when they are commented out."""
+        if not isinstance(data, dict):
+            return data
+        kept = dict(data)
+        for key in data.keys() & cls.model_fields.keys():
+            kind = get_origin(annotation := cls.model_fields[key].annotation)
+            if data[key] is None or (data[key] is BLANK and (kind in (dict, list) or any(_models_in(annotation)))):
+                del kept[key]
+            elif kind is dict and isinstance(data[key], dict):
+                kept[key] = {name: value for name, value in data[key].items() if value is not None}
+        return kept
 
     @field_validator("*", mode="wrap")
     @classmethod
@@ -74,16 +99,16 @@ class Section(Strict):
         try:
             value = _substituted(value, info.context)
         except KeyError as error:
-            return _Unset(error.args[0])
+            return Unknown(
+                f"config.yaml: '{info.field_name}' needs ${{{error.args[0]}}}, which is not set. "
+                "Set it in the environment, or in the .env file beside config.yaml."
+            )
         return validate(value)
 
     def __getattribute__(self, name: str) -> Any:
         value = super().__getattribute__(name)
-        if type(value) is _Unset:
-            raise UsageError(
-                f"config.yaml: '{name}' needs ${{{value.variable}}}, which is not set. "
-                "Set it in the environment, or in the .env file beside config.yaml."
-            )
+        if type(value) is Unknown:
+            raise UsageError(value.why)
         return value
 
 
@@ -94,7 +119,11 @@ def _substituted(value: Any, variables: Mapping[str, str]) -> Any:
         case list():
             return [_substituted(item, variables) for item in value]
         case dict():
+            if blank := [key for key, item in value.items() if item is BLANK]:
+                raise ValueError(f"'{blank[0]}' has no value. Give it one, after a colon and a space, or take it out.")
             return {key: _substituted(item, variables) for key, item in value.items()}
+    if value is BLANK:
+        raise ValueError(_NO_VALUE)
     return value
 
 
@@ -108,9 +137,10 @@ def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
 class InvalidError(UsageError):
     """Data that does not fit its model. `path` leads to the wrong value."""
 
-    def __init__(self, path: tuple[str | int, ...], problem: str) -> None:
+    def __init__(self, path: tuple[str | int, ...], problem: str, meant: str | None = None) -> None:
         super().__init__(f"{'.'.join(map(str, path))}: {problem}" if path else problem)
         self.path, self.problem = path, problem
+        self.meant = meant  # for an unknown key, the known one that it surely misspells
 
 
 def parse(model: type[M], data: object, variables: Mapping[str, str] | None = None) -> M:
@@ -118,22 +148,19 @@ def parse(model: type[M], data: object, variables: Mapping[str, str] | None = No
     try:
         return model.model_validate(data, context=variables)
     except ValidationError as error:
-        fault = min(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")
+        fault = min(error.errors(), key=lambda fault: fault["type"] not in _UNKNOWN_KEY)
     path = fault["loc"]
+    if fault["type"] in _UNKNOWN_KEY:
+        raise _unknown_key(model, path)
     match fault["type"]:
-        case "extra_forbidden":
-            holder: type[BaseModel] = model
-            for step in path[:-1]:
-                if field := holder.model_fields.get(str(step)):
-                    holder = next(_models_in(field.annotation), holder)
-            problem = f"Unknown key. {suggest(str(path[-1]), holder.model_fields)}"
         case "literal_error":
             choices = re.findall(r"'(.*?)'", fault["ctx"]["expected"])
             problem = f"Unknown value '{fault['input']}'. {suggest(str(fault['input']), choices)}"
         case "model_type" | "dict_type":
-            problem = "This must be a mapping of keys to values."
+            problem = _NO_VALUE if fault["input"] is BLANK else "This must be a mapping, written as `key: value`."
         case "float_parsing" | "int_parsing":
             problem = f"'{fault['input']}' is not a {'whole ' if fault['type'] == 'int_parsing' else ''}number."
+            problem += _SEPARATORS * bool(re.search(r"\d[,'.\s]\d.*\d{2}|\d,\d", str(fault["input"])))
         case "string_type" if isinstance(fault["input"], bool):
             problem = "This must be text. Put it in quotes."
         case "missing":
@@ -143,3 +170,16 @@ def parse(model: type[M], data: object, variables: Mapping[str, str] | None = No
         case _:
             problem = f"{fault['msg']}."
     raise InvalidError(path, problem)
+
+
+def _unknown_key(holder: type[BaseModel], path: tuple[str | int, ...]) -> InvalidError:
+    for step in path[:-1]:
+        if field := holder.model_fields.get(str(step)):
+            holder = next(_models_in(field.annotation), holder)
+    key = str(path[-1])
+    if key[:1].isdigit():
+        return InvalidError(path, f"Unknown key. If a comma has split a value, mend that.{_SEPARATORS}")
+    if (start := re.split("[:= ]", key)[0]) in holder.model_fields:
+        return InvalidError(path, f"Unknown key. Write `{start}: VALUE`, with a colon and then a space.")
+    meant = get_close_matches(key.lower(), holder.model_fields, n=1, cutoff=0.8)
+    return InvalidError(path, f"Unknown key. {suggest(key, holder.model_fields)}", *meant)

@@ -1,38 +1,96 @@
 """Reading config.yaml and .env."""
 
+import re
+from contextlib import suppress
 from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nightcrew.config.environment import Environment
-from nightcrew.config.fields import InvalidError, parse
+from nightcrew.config.fields import BLANK, InvalidError, Unknown, parse
 from nightcrew.config.settings import Config
 from nightcrew.errors import UsageError
 from nightcrew.text import read_text, unseen_fault
 
+_OF_THE_DATABASE = re.compile(r"(?im)^[^#\n]*(database|postgres\S*://|db_url)")
 
-def load(config_path: Path, dotenv_path: Path, token_path: Path) -> tuple[Config, Environment]:
-    document = read_yaml(config_path) if config_path.exists() else None
-    raw = _without_blanks(document or {})
-    generated = {"NIGHTCREW_TOKEN": token_path.read_text().strip()} if token_path.exists() else {}
-    environment = Environment((_read_dotenv(dotenv_path) if dotenv_path.exists() else {}) | generated, raw)
+
+class Loaded(NamedTuple):
+    config: Config
+    env: Environment
+    fault: str | None = None  # with one, `config` is only what could be made out
+
+
+def load(config_path: Path, dotenv_path: Path, token_path: Path) -> Loaded:
+    text = read_text(config_path) if config_path.exists() else ""
+    variables = _read_dotenv(dotenv_path) if dotenv_path.exists() else {}
+    variables |= {"NIGHTCREW_TOKEN": token_path.read_text().strip()} if token_path.exists() else {}
     try:
-        return parse(Config, raw, environment.variables), environment
-    except InvalidError as error:
-        raise UsageError(environment.mask(f"{config_path}:{line_of(document, error.path)}: {error}")) from None
+        document, fault = parse_yaml(text, config_path, blank=BLANK), None
+    except UsageError as error:
+        document, fault = _readable_keys(text, config_path), str(error)
+    raw = {} if document in (None, BLANK) else document
+    environment = Environment(variables, raw)
+    while True:
+        try:
+            config = parse(Config, raw, environment.variables)
+            break
+        except InvalidError as error:
+            fault = fault or environment.mask(f"{config_path}:{line_of(document, error.path)}: {error}")
+            raw = _without(raw, error.path, error.meant) or {}
+    if fault and "database_url" not in config.model_fields_set and _OF_THE_DATABASE.search(_own_lines(text, raw)):
+        config = config.model_copy(update={"database_url": Unknown(f"{fault} So the database is not known.")})
+    return Loaded(config, environment, fault)
+
+
+def _blocks(text: str) -> list[str]:
+    """Each key at the top, with the lines under it."""
+    return re.split(r"(?m)^(?=\w)", text)
+
+
+def _readable_keys(text: str, path: Path) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    for block in _blocks(text):
+        with suppress(UsageError):
+            if isinstance(part := parse_yaml(block, path), dict):
+                found |= part
+    return found
+
+
+def _own_lines(text: str, raw: dict[str, Any]) -> str:
+    """The lines that may have been meant to name the home's database. Those of a good MCP server's entry are not."""
+    return "".join(block for block in _blocks(text) if not (block.startswith("mcp_servers") and "mcp_servers" in raw))
+
+
+def _without(node: Any, path: tuple[str | int, ...], meant: str | None) -> Any:
+    """The settings with the wrong key spelt as meant, or else left out. None if nothing is left of them."""
+    if not path or not isinstance(node, dict) or path[0] not in node:
+        return None
+    rest = dict(node)
+    value = rest.pop(key := path[0])
+    if len(path) == 1:
+        return {meant: value} | rest if meant else rest
+    inner = _without(value, path[1:], meant)
+    return rest if inner is None else rest | {key: inner}
 
 
 def read_yaml(path: Path) -> Any:
     return parse_yaml(read_text(path), path)
 
 
-def parse_yaml(text: str, path: Path) -> Any:
-    """A document that remembers its lines and comments."""
-    from ruamel.yaml import YAML
+def parse_yaml(text: str, path: Path, blank: object = None) -> Any:
+    """A document that remembers its lines and comments. `blank` stands for the value of a key that has none."""
+    from ruamel.yaml import YAML, RoundTripConstructor
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+    class Constructor(RoundTripConstructor):
+        pass
+
+    Constructor.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if node.value else blank)
+    yaml = YAML()
+    yaml.Constructor = Constructor
     try:
-        return YAML().load(text)
+        return yaml.load(text)
     except MarkedYAMLError as error:
         # Only the problem is shown: the parser's own message quotes the line, which may hold a secret.
         problem = str(error.problem).split(" with value")[0]
@@ -58,10 +116,3 @@ def _read_dotenv(path: Path) -> dict[str, str]:
     from dotenv import dotenv_values
 
     return {name: value for name, value in dotenv_values(stream=StringIO(read_text(path))).items() if value}
-
-
-def _without_blanks(node: Any) -> Any:
-    """A key with nothing after it, as when its entries are commented out, is a key left out."""
-    if isinstance(node, dict):
-        return {key: _without_blanks(value) for key, value in node.items() if value is not None}
-    return node

@@ -1,8 +1,9 @@
 """Every key of config.yaml."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from nightcrew.config.fields import Count, Duration, InvalidError, Section, Strict, Url, Usd, Zone, parse
 
@@ -22,6 +23,8 @@ def _as_map(value: Any) -> Any:
 
 Variables = Annotated[dict[str, str], BeforeValidator(_as_map)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)]
+# Names that hold no comma, so that `a, b` can only mean two.
+Words = Annotated[Names, AfterValidator(lambda names: [word for n in names for word in n.replace(",", " ").split()])]
 
 
 class Price(Section):
@@ -113,7 +116,7 @@ class Limits(Section):
 
 class Daemon(Section):
     concurrency: Count = Field(64, description="Runs in flight at once.")
-    labels: Names = Field([], description="The `--label` values that this daemon takes.")
+    labels: Words = Field([], description="The `--label` values that this daemon takes.")
     dead_after: Duration = Field(30, description="In a cluster, the silence after which a worker's runs move.")
 
 
@@ -130,7 +133,7 @@ class Server(Section):
 
 class Docker(Section):
     image: str = Field("python:3.12-slim", description="The image for `--backend docker`.")
-    images: Names = Field([], description="Other images that a model may name.")
+    images: Words = Field([], description="Other images that a model may name.")
     volumes: Names = Field([], description="Mounts, as `HOST:CONTAINER[:ro]`.")
     environment: Variables = Field({}, description="A map, or a list of `NAME=value`.")
     auto_remove: bool = Field(True, description="Remove the container when the run ends.")
@@ -181,7 +184,7 @@ class Modal(Section):
 
 class Execution(Section):
     backend: str = Field("local", description="local, docker, ssh, singularity, daytona, modal, sandbox or auto.")
-    pass_env: Names = Field([], description="Configured secrets that commands may see, by variable name.")
+    pass_env: Words = Field([], description="Configured secrets that commands may see, by variable name.")
     docker: Docker = Field(default_factory=Docker)
     sandbox: Sandbox = Field(default_factory=Sandbox)
     ssh: Ssh = Field(default_factory=Ssh)
@@ -197,7 +200,7 @@ def _bare_hosts(hosts: list[str]) -> list[str]:
 
 
 class WebFetch(Section):
-    allow_private: Annotated[Names, AfterValidator(_bare_hosts)] = Field(
+    allow_private: Annotated[Words, AfterValidator(_bare_hosts)] = Field(
         [], description="Hosts on private or loopback addresses that the tool may read."
     )
 
@@ -207,7 +210,7 @@ class Channel(Section):
     url: str | None = Field(None, description="An Apprise URL, for any other service.")
     token: str | None = Field(None, description="The bot's token (Telegram, Slack).")
     chat_id: str | None = Field(None, description="The default chat (Telegram).")
-    allowed_users: Names = Field([], description="The user ids that are heard (Telegram).")
+    allowed_users: Words = Field([], description="The user ids that are heard (Telegram).")
     channel: str | None = Field(None, description="The default channel (Slack).")
     webhook_url: Url | None = Field(None, description="An incoming webhook (Discord, Slack).")
     api_url: Url | None = Field(None, description="Another address for the service's API.")
@@ -225,14 +228,14 @@ class RemoteHost(Section):
     workspace_root: str | None = Field(None, description="The folder that every workspace must lie under.")
     default_workspace: str | None = Field(None, description="The workspace of a task that names none.")
     profile: str | None = Field(None, description="The default profile; on nightcrew, a persona.")
-    allowed_profiles: Names = Field([], description="Other profiles that a caller may pick.")
+    allowed_profiles: Words = Field([], description="Other profiles that a caller may pick.")
     max_turns: int = Field(100, ge=1, le=5000, description="The cap on a task's turns.")
     task_timeout_seconds: int = Field(3600, ge=30, le=604800, description="The cap on a task's time.")
     connect_timeout_seconds: int = Field(15, ge=1, le=300, description="How long ssh may take to connect.")
     provider: str | None = Field(None, description="The provider that the agent there uses.")
     model: str | None = Field(None, description="The model that the agent there uses.")
-    toolsets: Names = Field([], description="The toolsets that the agent there gets.")
-    labels: Names = Field([], description="What `host: auto` picks by.")
+    toolsets: Words = Field([], description="The toolsets that the agent there gets.")
+    labels: Words = Field([], description="What `host: auto` picks by.")
     max_jobs: Count | None = Field(None, description="Jobs at once; more wait in a queue.")
     nightcrew_binary: str = Field("nightcrew", description="The command there.")
     hermes_binary: str = Field("hermes", description="The command there.")
@@ -249,24 +252,50 @@ class Bus(Section):
     mcp_server: str | None = Field(None, description="The entry of `mcp_servers` that is a peerbus adapter to bridge.")
 
 
+_TRANSPORTS = {"local": "stdio", "remote": "http", "streamablehttp": "http"}
+_MCP_KEYS = {"transport": "type", "environment": "env", "serverUrl": "url", "httpUrl": "url", "http_headers": "headers"}
+
+
 class McpServer(Section):
+    type: Literal["stdio", "http", "sse"] | None = Field(None, description="stdio, http or sse. Default: as it looks.")
+    enabled: bool = Field(True, description="With false, runs do not get its tools.")
     command: str | None = Field(None, description="A program that speaks MCP on stdio.")
     args: Names = Field([], description="Its arguments.")
     env: Variables = Field({}, description="Its environment.")
+    cwd: str = Field("~", description="The folder that it starts in.")
     url: Url | None = Field(None, description="Or the address of an HTTP server.")
     headers: dict[str, str] = Field({}, description="Headers for that server.")
     timeout: Duration = Field(120, description="How long one call may take.")
 
+    @model_validator(mode="before")
+    @classmethod
+    def _as_other_clients_write_it(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        entry = {key if _MCP_KEYS.get(key) in data else _MCP_KEYS.get(key, key): value for key, value in data.items()}
+        if isinstance(kind := entry.get("type"), str):
+            kind = re.sub("[-_ ]", "", kind.lower())
+            entry["type"] = _TRANSPORTS.get(kind, kind)
+        if isinstance(entry.get("disabled"), bool) and "enabled" not in entry:
+            entry["enabled"] = not entry.pop("disabled")
+        if isinstance(words := entry.get("command"), list) and words and "args" not in entry:
+            entry["command"], *entry["args"] = words
+        return entry
+
 
 def _with_a_unit(value: Any) -> Any:
-    if str(value).isdigit():  # whoever writes 90 here means days, and would lose their history
-        raise ValueError(f"A bare number means seconds. Write {value}d for days, or {value}s.")
+    """Whoever writes 90 here means days, and 6m may be months. Either would lose their history."""
+    if re.fullmatch(r"[\d.]+", text := str(value).strip().lower()):
+        raise ValueError(f"A bare number means seconds. Write {text}d for days, or {text}s.")
+    if found := re.fullmatch(r"(\d+(?:\.\d+)?) *(m|mos?|months?)", text):
+        days = f"{float(found[1]) * 30:g}d"
+        raise ValueError(f"For {found[1]} months, write {days}. For minutes, write {found[1]}min.")
     return value
 
 
 class Config(Section):
     model: str | None = Field(None, description="A key of `models`, or `provider:name`.")
-    fallback_models: Names = Field([], description="Tried in order when the model fails.")
+    fallback_models: Words = Field([], description="Tried in order when the model fails.")
     models: dict[str, Model] = {}
     timezone: Zone | None = Field(None, description="Default: the machine's. Budget days follow it.")
     database_url: str | None = Field(None, description="A PostgreSQL URL. Default: SQLite in the home.")

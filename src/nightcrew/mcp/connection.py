@@ -11,6 +11,7 @@ from typing import IO, Any, Self, TextIO, cast
 
 import httpx2
 from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
+from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
 from nightcrew.home import Home
@@ -20,6 +21,7 @@ from nightcrew.text import one_line
 from nightcrew.units import format_duration
 
 START_LIMIT = 30.0
+QUIET_LIMIT = 86400.0  # an event stream is silent between calls
 TOOL_LIMIT = 500
 
 # The library logs a traceback for each stray line that a server prints. Faults that matter reach us as errors.
@@ -101,13 +103,16 @@ class Connection:
 
     async def _transport(self, stack: AsyncExitStack) -> Any:
         settings = self._settings
+        if settings.url and settings.type == "sse":
+            return sse_client(settings.url, settings.headers, timeout=START_LIMIT, sse_read_timeout=QUIET_LIMIT)
         if settings.url:
             http = await stack.enter_async_context(httpx2.AsyncClient(headers=settings.headers, timeout=None))
             return streamable_http_client(settings.url, http_client=http, keep_open_on_network_error=True)
         command, *args = map(os.path.expanduser, [str(settings.command), *settings.args])
         env = self._home.env.for_commands() | self._env | settings.env
         # Not in the workdir, where files that an agent wrote could change what a launcher such as npx runs.
-        parameters = StdioServerParameters(command=command, args=args, env=env, cwd=Path.home())
+        cwd = Path.home() / Path(settings.cwd).expanduser()
+        parameters = StdioServerParameters(command=command, args=args, env=env, cwd=cwd)
         return stdio_client(parameters, cast(TextIO, self._stderr))
 
     async def _list_tools(self, client: Client) -> None:

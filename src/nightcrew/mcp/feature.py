@@ -26,7 +26,7 @@ class McpServers(Feature):
             await stack.aclose()
 
     def examine(self, home: Home) -> Iterator[Finding]:
-        for name in home.config.mcp_servers:
+        for name in [name for name, entry in home.config.mcp_servers.items() if entry.enabled]:
             try:
                 settings = settings_of(home, name)
                 _ = settings.args, settings.env, settings.headers  # reading one names a variable that is not set

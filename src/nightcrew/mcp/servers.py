@@ -14,6 +14,9 @@ def settings_of(home: Home, name: str) -> McpServer:
         raise unknown("MCP server", name, home.config.mcp_servers)
     if bool(settings.command) == bool(settings.url):
         raise UsageError(f"config.yaml: mcp_servers.{name} needs either `command` or `url`.")
+    if settings.type and (settings.type == "stdio") != bool(settings.command):
+        needed = "command" if settings.type == "stdio" else "url"
+        raise UsageError(f"config.yaml: mcp_servers.{name} has the type {settings.type}, which needs `{needed}`.")
     return settings
 
 
@@ -23,7 +26,8 @@ def tool_name(server: str, tool: str) -> str:
 
 def wanted(home: Home, patterns: list[str] | None) -> list[str]:
     """The servers whose tools `--tools` could match. Never the peerbus adapter: a second one evicts the daemon's."""
-    names = [name for name in home.config.mcp_servers if name != home.config.bus.mcp_server]
+    names = [name for name, entry in home.config.mcp_servers.items() if entry.enabled]
+    names = [name for name in names if name != home.config.bus.mcp_server]
     return [name for name in names if patterns is None or any(_could_match(name, each) for each in patterns)]
 
 
