@@ -65,6 +65,11 @@ def settings():
         "its next use of the key, but `database_url`, `server` and a cluster's `daemon` settings need a restart. "
         "If the file is broken, emptied or removed, the daemon keeps its earlier settings and logs why."
     )
+    yield (
+        "An unknown key, a setting with no value and an amount with a separator are refused with their line; `null` "
+        "leaves a setting out. Until the file is mended, only commands that stop or show things work. They use what "
+        "can be made out of it, and never guess at the database."
+    )
     yield table(["Key", "Default", "Meaning"], keys_of(Config, ""))
 
 

@@ -112,6 +112,7 @@ SECRET = {
     "ACME": "f3a9c1d07b2e4856",
     "OTHER": "sk-live-Zq8xT2mVw9Lk",
     "LETTERS": "kQzPwXnRtYbV",
+    "MIXED": "xY!7q^Lp*2",
     "GROUPS": "A1B2-C3D4-E5F6",
     "LOGIN": "550e8400-e29b-41d4-a716-446655440000",
     "CACHE": "redis://me:sunshine@cache.example.com",

@@ -23,7 +23,7 @@ def spoil(crew, typo):
 @pytest.mark.parametrize("typo", TYPOS)
 def test_things_are_shown_and_stopped_on_the_right_database(crew, model, typo):
     run = crew.json("run", "Go")["id"]
-    crew("cron", "add", "every 1h", "Go", "--name", "news")
+    assert crew("cron", "add", "--schedule", "every 1h", "--prompt", "Go", "--name", "news").code == 0
     spoil(crew, typo)
     shown = {
         "cron pause news": "Paused news",
@@ -75,5 +75,6 @@ def test_a_parked_run_is_denied_without_going_on_and_is_cancelled(crew, model):
     run = crew.json("run", "Go")["id"]
     spoil(crew, "budgte: {daily_usd: 1}\n")
     assert crew.json("approvals", "deny", crew.json("approvals", "list")[0]["id"])["state"] == "denied"
-    assert crew.json("runs", "cancel", run)["status"] == "cancelled"
+    cancelled = crew("runs", "cancel", run)
+    assert "is cancelled" in cancelled.out, cancelled.err
     assert len(model.requests) == 1

@@ -15,11 +15,12 @@ from nightcrew.cli.watch import delivery_in_words, log_lines, status_in_words, t
 from nightcrew.delivery.foreground import work_detached
 from nightcrew.errors import unknown
 from nightcrew.home import Home
-from nightcrew.runs import dispatch, journal, lifecycle, records
+from nightcrew.runs import dispatch, journal, lifecycle, owners, records
 from nightcrew.runs.journal import Event
 from nightcrew.runs.outcome import STATUSES
 from nightcrew.runs.records import Run
 from nightcrew.runs.tables import runs
+from nightcrew.runs.worker import Worker
 from nightcrew.text import one_line
 from nightcrew.units import format_cost, format_time, iso, parse_duration
 
@@ -116,6 +117,9 @@ def cancel(run_id: RunId, json: Json = False) -> None:
     """End a run, with its commands and subagents."""
     home, run = _find(run_id)
     dispatch.hand_over(home, lifecycle.cancel(home, run.id))
+    if home.fault and not owners.daemon_runs(home, run.queue) and not owners.is_stranded(home, run.queue):
+        # No other worker would start, and this one only cleans up.
+        asyncio.run(Worker(home, background=True).drive(run.id))
     asyncio.run(_follow(home, run, patience=CANCEL_PATIENCE))
     run = records.get(home, run.id)
     if json:

@@ -26,7 +26,7 @@ _SECRET_VARIABLE = re.compile(
 _ABOUT_A_SECRET = re.compile(r"(?i)_(file|path|mode|type|name|provider|backend|store|enabled|required)$")
 _IN_A_URL = re.compile(r"://[^/:@]*:([^/@]+)@")
 # Such as Amsterdam, MyShop, EUROPE, server01 or 20270301.
-_WORDS = re.compile(r"([a-z]{2,20}+|[A-Z]{2,20}+)?+([A-Z][a-z]{2,20}+)*+\d{0,4}|\d{0,14}")
+_WORDS = re.compile(r"([A-Z]?[a-z]{1,14}+|[A-Z]{2,14}+)?+([A-Z][a-z]{2,14}+)*+\d{0,4}|\d{0,14}")
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 T = TypeVar("T")
 
@@ -82,6 +82,8 @@ def _looks_secret(name: str, value: str) -> bool:
 
 def _looks_random(value: str) -> bool:
     """Whether enough of it is neither words nor numbers: one long piece, or several short ones."""
+    if re.fullmatch(r"[^\s/]+", value) and re.search(r"[!#$^&*]", value[1:]):  # as password generators write
+        return True
     odd = [
         piece
         for piece in re.findall(r"[A-Za-z0-9]{3,}", value)
