@@ -243,7 +243,7 @@ def test_days_and_months_follow_the_time_zone(crew, model):
         assert days == {"2027-01-30": 0, "2027-01-31": 0.1, "2027-02-01": 0.1}
 
 
-def test_metering_adds_a_commit_to_a_call_only_under_a_hard_cap(crew, model):
+def test_a_paid_call_adds_one_commit_and_a_free_one_none(crew, model):
     def commits(*options):
         seen = []
 
@@ -260,7 +260,8 @@ def test_metering_adds_a_commit_to_a_call_only_under_a_hard_cap(crew, model):
     crew("run", "Go")
     plain, capped = commits(), commits("--max-cost", 1)
     assert ["INTO events" in commit for commit in plain if "INTO ledger" in commit] == [True, True]
-    assert len(capped) == len(plain) + 2
+    crew.configure_model(price=0)
+    assert len(capped) == len(plain) == len(commits()) + 2
 
 
 @given(

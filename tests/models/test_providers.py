@@ -14,7 +14,7 @@ from nightcrew.models.hosted import HostedClient
 from nightcrew.models.request import ModelError, Request, UserMessage
 from nightcrew.runs.journal import Usage
 from tests.support.http import Response, Server
-from tests.support.model import KEY, call, error
+from tests.support.model import KEY, Say, call, error
 
 
 class Api(Server):
@@ -50,6 +50,41 @@ def test_anthropic_caches_gets_its_signed_thinking_back_and_is_priced(crew):
     assert "cache_control" in json.dumps(api.bodies[0])
     assert api.bodies[1]["messages"][1]["content"][0] == thinking
     assert api.bodies[1]["messages"][2]["content"][0]["tool_use_id"] == "toolu_1"
+
+
+@pytest.mark.parametrize("price", [None, {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}])
+def test_a_cache_write_for_an_hour_has_its_own_price(crew, price):
+    message = anthropic_message("end_turn", {"type": "text", "text": "Ok"})
+    kept = {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 2000}
+    message["usage"] |= {"cache_creation_input_tokens": 3000, "cache_creation": kept}
+    with Api(message) as api:
+        work = {"provider": "anthropic", "name": "claude-sonnet-4-6", "base_url": api.url, "settings": {"cache": "1h"}}
+        crew.configure(models={"work": work | ({"price": price} if price else {})})
+        assert crew.json("run", "Go")["usage"]["cost_usd"] == (750 + 1000 * 3.75 + 2000 * 6) / 1e6
+    assert (
+        HostedClient(catalog.settings(crew.home, "work"), KEY, {}).cost(Usage(1000, cache_write_tokens=1000))
+        == 1000 * 6000
+    )
+
+
+@pytest.mark.parametrize("on_text", [None, len])
+@pytest.mark.parametrize(("reported", "cost"), [({"cost": 0.0123}, 12_300_000), ({"cost": 0}, 0), ({}, 20_000)])
+def test_openrouters_own_figure_is_the_cost(model, reported, cost, on_text):
+    model.says(Say("Ok", usage=reported))
+    settings = {"provider": "openrouter", "name": "anthropic/claude-sonnet-5.5", "base_url": f"{model.url}/v1"}
+    client = HostedClient(parse(Model, settings | {"price": {"input": 0, "output": 1}}), KEY, {})
+    assert asyncio.run(client.ask(Request("", [UserMessage("Go")], [], 100), on_text)).usage.cost == cost
+
+
+@pytest.mark.parametrize(
+    ("host", "cost"),
+    [("localhost", 0), ("[::1]", 0), ("192.168.1.5", 0), ("gpu", 0), ("gpu.local", 0), ("ollama.example.com", None)],
+)
+def test_ollama_is_free_only_at_a_private_address(host, cost):
+    client = HostedClient(
+        parse(Model, {"provider": "ollama", "name": "q"}), None, {"OLLAMA_BASE_URL": f"http://{host}/v1"}
+    )
+    assert client.cost(Usage(1000, 1000)) == cost
 
 
 def test_openai_gets_its_encrypted_reasoning_back_through_the_responses_api(crew):

@@ -1,16 +1,22 @@
 from collections.abc import Iterator
 
-from nightcrew.budget import caps
+from nightcrew.budget import caps, meter
 from nightcrew.budget.ledger import Payer
 from nightcrew.budget.notices import WARN_AT_PERCENT
 from nightcrew.home import Home
 from nightcrew.policy import personas
 from nightcrew.runs.feature import Feature, Finding
+from nightcrew.runs.session import Session
+from nightcrew.store.sharing import in_shared_commit
 from nightcrew.units import format_cost
 
 
 class Budgets(Feature):
     """The loop meters its own calls, through `metering`."""
+
+    async def prepare(self, session: Session) -> None:
+        if session.resumed:  # its last worker may have died in a call
+            await in_shared_commit(session.home.db, lambda: meter.charge_abandoned(session.home))
 
     def examine(self, home: Home) -> Iterator[Finding]:
         in_force = caps.in_force(home, Payer(personas.active_id(home)))

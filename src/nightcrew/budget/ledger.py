@@ -2,7 +2,7 @@
 
 import time
 from dataclasses import asdict, dataclass
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 from sqlalchemy import (
@@ -64,7 +64,7 @@ reservations = Table(
     Column("run_id", String),
     Column("root", String),
     Column("model", String, nullable=False),
-    Column("cost", Money, nullable=False),
+    Column("cost", Money, nullable=False),  # 0 if the price is unknown
     Column("owner", String, nullable=False),
     Column("expires_at", Time, nullable=False),  # by when the call must have timed out
 )
@@ -121,9 +121,11 @@ _ADD_TO_DAY = (
     .where(_days.day == bindparam("on"), _days.persona == bindparam("who"))
     .values(cost=_days.cost + bindparam("more"), unpriced_calls=_days.unpriced_calls + bindparam("unpriced"))
 )
+# A change of time zone can leave spend under tomorrow. Any later was booked by a clock that had jumped ahead.
+_LATEST = bindparam("tomorrow", type_=String)
 _SPEND = select(
-    func.sum(case((_days.day >= bindparam("day"), _days.cost))).label("today"),
-    func.sum(case((_days.day >= bindparam("first_of_month"), _days.cost))).label("month"),
+    func.sum(case((_days.day.between(bindparam("day"), _LATEST), _days.cost))).label("today"),
+    func.sum(case((_days.day.between(bindparam("first_of_month"), _LATEST), _days.cost))).label("month"),
     func.sum(_days.cost).label("lifetime"),
     func.sum(_days.unpriced_calls).label("unpriced_calls"),
 ).where(_WHOSE)
@@ -147,7 +149,8 @@ def append(home: Home, payer: Payer, model: str, usage: Usage, *, estimated: boo
 def spend(home: Home, persona: str | None) -> Spend:
     """With no persona, that of them all."""
     day = today(home)
-    [sums] = home.db.rows(_SPEND, {"who": persona, "day": str(day), "first_of_month": str(day.replace(day=1))})
+    days = {"day": str(day), "first_of_month": str(day.replace(day=1)), "tomorrow": str(day + timedelta(days=1))}
+    [sums] = home.db.rows(_SPEND, {"who": persona, **days})
     return Spend(**{name: int(total or 0) for name, total in sums.items()})
 
 

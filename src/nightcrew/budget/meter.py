@@ -19,6 +19,8 @@ from nightcrew.home import Home
 from nightcrew.models import catalog
 from nightcrew.runs import owners
 from nightcrew.runs.journal import Usage
+from nightcrew.store.room import require_room
+from nightcrew.store.sharing import in_shared_commit
 from nightcrew.units import format_cost
 
 SHORTEST_REPLY = 256  # in tokens: a call with less room than this would be paid for, and cut off
@@ -73,7 +75,7 @@ class Ticket:
     quote: Quote
     caps: Sequence[Cap] = ()
     shortened_by: Cap | None = None
-    reservation: str | None = None
+    reservation: str | None = None  # a free call has none
 
     def cut_off(self) -> BudgetError | None:
         """What to raise for a reply that reached its output limit, if a cap had lowered that."""
@@ -84,19 +86,19 @@ class Ticket:
 
 
 async def reserve(home: Home, payer: Payer, quote: Quote) -> Ticket:
-    """Waits while only other calls' reservations are in the way. Raises BudgetError."""
-    if isinstance(answer := _try(home, payer, quote), Ticket):
+    """Waits while only other calls' reservations are in the way. Raises BudgetError or StoreError."""
+    if isinstance(answer := await _try(home, payer, quote), Ticket):
         return answer
     while True:
         async with _lines.setdefault((asyncio.get_running_loop(), answer), asyncio.Lock()):
             full = answer
-            while (answer := _try(home, payer, quote)) == full:
+            while (answer := await _try(home, payer, quote)) == full:
                 await asyncio.sleep(POLL)
         if isinstance(answer, Ticket):
             return answer
 
 
-def _try(home: Home, payer: Payer, quote: Quote) -> Ticket | Cap:
+async def _try(home: Home, payer: Payer, quote: Quote) -> Ticket | Cap:
     """A ticket, or the cap to wait for."""
     try:
         in_force = caps.in_force(home, payer)
@@ -105,41 +107,54 @@ def _try(home: Home, payer: Payer, quote: Quote) -> Ticket | Cap:
             raise BudgetError(f"The caps cannot be read, so no paid call is made. {error}", None) from None
         in_force = []
     hard = [cap for cap in in_force if cap.hard]
-    if not hard or quote.worst == 0:
+    if quote.worst == 0:
         return Ticket(payer, quote, in_force)
-    if quote.worst is None:
+    if hard and quote.worst is None:
         raise BudgetError(
             f"The price of the model '{quote.model}' is unknown, so {hard[0]} cannot be enforced. "
             "Give the model a `price` under `models` in config.yaml; 0 declares it free.",
             hard[0],
         )
-    with home.db.write():
-        held = charge_abandoned(home)
-        room = {cap: cap.limit - spent for cap, spent in caps.spent(home, hard).items()}
-        tightest = min(hard, key=room.__getitem__)
-        granted = quote.within(room[tightest])
-        need = granted.worst or 0
-        if need <= room[tightest]:
-            for cap in hard:
-                if need + sum(row["cost"] for row in held if cap.covers(row["persona"], row["root"])) > room[cap]:
-                    return cap
-            reservation = _hold(home, payer, granted) if any(cap.key != PER_CALL for cap in hard) else None
-            return Ticket(payer, granted, in_force, tightest if granted != quote else None, reservation)
+    if not home.db.shared:
+        require_room(home.path)
+    ticket = Ticket(payer, quote, in_force, reservation=os.urandom(8).hex())
+    try:
+        answer = await in_shared_commit(home.db, lambda: _grant(home, ticket, hard) if hard else _hold(home, ticket))
+    except asyncio.CancelledError:  # perhaps just after the commit
+        home.db.execute(_RELEASE, {"id": ticket.reservation})
+        raise
+    if isinstance(answer, BudgetError):
+        raise answer
+    return answer
+
+
+def _grant(home: Home, ticket: Ticket, hard: list[Cap]) -> Ticket | Cap | BudgetError:
+    """A refusal is returned, as raising it would undo its notice."""
+    payer, quote, held = ticket.payer, ticket.quote, charge_abandoned(home)
+    room = {cap: cap.limit - spent for cap, spent in caps.spent(home, hard).items()}
+    tightest = min(hard, key=room.__getitem__)
+    granted = quote.within(room[tightest])
+    need = granted.worst or 0
+    if need <= room[tightest]:
+        for cap in hard:
+            if need + sum(row["cost"] for row in held if cap.covers(row["persona"], row["root"])) > room[cap]:
+                return cap
+        return _hold(home, replace(ticket, quote=granted, shortened_by=tightest if granted != quote else None))
     cap = next(cap for cap in hard if need > room[cap])
     left = "" if cap.key == PER_CALL else f", which has {format_cost(max(room[cap], 0))} left"
     cause = f"could cost {format_cost(need)}: too much for {cap}{left}. {cap.mend}"
     if cap.key != MAX_COST:  # a cap can refuse long before the warning at 80% is due
         notices.once(home, payer, cap, "refused", f"Model calls are being refused. One {cause}")
-    raise BudgetError(f"The next model call {cause}", cap)
+    return BudgetError(f"The next model call {cause}", cap)
 
 
-def _hold(home: Home, payer: Payer, quote: Quote) -> str:
-    reservation = os.urandom(8).hex()
+def _hold(home: Home, ticket: Ticket) -> Ticket:
+    payer, quote = ticket.payer, ticket.quote
     expires_at = time.time() + catalog.settings(home, quote.model).request_timeout + GRACE
-    row = {"id": reservation, "persona": payer.persona, "run_id": payer.run_id, "root": payer.root}
-    held = {"model": quote.model, "cost": quote.worst, "owner": owners.me(home), "expires_at": expires_at}
+    row = {"id": ticket.reservation, "persona": payer.persona, "run_id": payer.run_id, "root": payer.root}
+    held = {"model": quote.model, "cost": quote.worst or 0, "owner": owners.me(home), "expires_at": expires_at}
     home.db.execute(_RESERVE, row | held)
-    return reservation
+    return ticket
 
 
 def charge_abandoned(home: Home) -> list[RowMapping]:
@@ -153,7 +168,7 @@ def charge_abandoned(home: Home) -> list[RowMapping]:
             else:
                 home.db.execute(_RELEASE, {"id": row["id"]})
                 payer = Payer(row["persona"], row["run_id"], row["root"])
-                ledger.append(home, payer, row["model"], Usage(cost=row["cost"]), estimated=True)
+                ledger.append(home, payer, row["model"], Usage(cost=row["cost"] or None), estimated=True)
     return held
 
 

@@ -33,20 +33,44 @@ class _Counted:
         )
 
 
+@dataclass(frozen=True)
+class _Paid:
+    epoch: int
+    request: Request
+    reply: Reply
+    ticket: Ticket
+
+
+# Paid replies by run, until their commit is through. If that fails, the run's next try finds its own here.
+_unstored: dict[str, _Paid] = {}
+
+
 async def ask(
     session: Session, model: str, client: Client, request: Request, size: int, on_text: OnText
 ) -> tuple[Reply, Ticket]:
     """One paid call. Its charge is written by the commit that holds the reply."""
-    ticket = await _reserve(session, model, client, request, size)
-    try:
-        reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
-    except BaseException as error:
-        _unanswered(session, ticket, error)
-        raise
+    if (kept := _unstored.pop(session.run.id, None)) and kept.epoch < session.run.epoch and kept.request == request:
+        reply, ticket = kept.reply, kept.ticket
+        if on_text:
+            on_text(reply.text)
+    else:
+        ticket = await _reserve(session, model, client, request, size)
+        try:
+            reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
+        except BaseException as error:
+            _unanswered(session, ticket, error)
+            raise
+    _unstored[session.run.id] = _Paid(session.run.epoch, request, reply, ticket)
+    session.journal.stage(lambda: session.home.db.after_commit(_forget, session.run.id))
     if reply.usage.input_tokens:
         session.kept[_Counted, model] = _Counted(request, size, reply.usage.input_tokens)
     _stage(session, ticket, reply.usage)
     return reply, ticket
+
+
+def _forget(*run_ids: str) -> None:
+    for run_id in run_ids:
+        _unstored.pop(run_id, None)
 
 
 async def _reserve(session: Session, model: str, client: Client, request: Request, size: int) -> Ticket:

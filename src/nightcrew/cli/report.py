@@ -30,6 +30,8 @@ def report(
     say(f"Since {_minute(page['since'])}: {_counts(page['counts']) or 'nothing ran'}. Cost: {_cost(page)}.")
     if page["active_jobs"] and not page["daemon_running"]:
         say("No daemon is running, so no job fires. Start one with `nightcrew daemon start`.")
+    if full_at := page["disk_full_at"]:
+        say(f"The disk was full or failing, last at {_minute(full_at)}. Work and paid calls waited until it had room.")
     failed, skipped = ([each for each in page["problems"] if each["status"] == s] for s in ("failed", "skipped"))
     asking = {approval["root"] for approval in page["approvals"]}
     held_up = [run for run in page["waiting"] if run["id"] not in asking] + page["stalled"]
@@ -41,7 +43,7 @@ def report(
         _section("Did not run", map(_problem, skipped), "cron history"),
     ]
     _section("Ran", (f"{_name(job)}: {_counts(job['counts'])}" for job in page["jobs"]), "runs list")
-    if not any(needs_you):
+    if not any(needs_you) and not full_at:
         say("\nNothing failed, and nothing waits for you.")
 
 

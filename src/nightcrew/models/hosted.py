@@ -5,7 +5,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from ipaddress import ip_address
 from typing import Any, cast
+from urllib.parse import urlsplit
 
 import genai_prices
 from pydantic_ai import exceptions, messages
@@ -43,6 +45,8 @@ _MODERATED = re.compile(r"(?i)input was flagged")
 # A gateway, or a captive portal, did not pass the call on. After a 504 the provider may have it, and bill it.
 _CUT_OFF_FROM_PROVIDER = (502, 511, 521, 522, 523)
 
+_LONG_CACHE = re.compile(r"'12?h'")
+_PRIVATE_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".ts.net")
 _WHOLE_STREAMS: Any = {"openai_chat_streaming_requires_finish_reason": True}  # else one that breaks off looks whole
 
 
@@ -73,8 +77,14 @@ class HostedClient:
         if on_text and not (response.finish_reason or wire.stated_finish(response)):
             raise ModelError("flaky", "The reply broke off.", billed=True)
         reply = wire.reply_from(response)
-        cost = self.cost(reply.usage) if response.usage.has_values() or self.cost(Usage(1, 1)) == 0 else None
-        return replace(reply, usage=replace(reply.usage, cost=cost))
+        return replace(reply, usage=replace(reply.usage, cost=self._charged(response, reply.usage)))
+
+    def _charged(self, response: messages.ModelResponse, usage: Usage) -> int | None:
+        if self._model.provider == "openrouter" and response.usage.cost is not None:
+            return to_nano(response.usage.cost)
+        if not response.usage.has_values() and self.cost(Usage(1, 1)) != 0:
+            return None
+        return self._price(usage, response.usage.cache_write_1h_tokens)
 
     async def _request(self, engine: Engine, request: Request, on_text: OnText) -> messages.ModelResponse:
         history = wire.messages_from(request)
@@ -102,14 +112,22 @@ class HostedClient:
             return stream.get()
 
     def cost(self, usage: Usage) -> int | None:
+        """If any setting asks for a long-lived cache, all that is written may be."""
+        return self._price(usage, usage.cache_write_tokens if _LONG_CACHE.search(str(self._settings)) else 0)
+
+    def _price(self, usage: Usage, cached_for_an_hour: int) -> int | None:
         cached = {"cache_read_tokens": usage.cache_read_tokens, "cache_write_tokens": usage.cache_write_tokens}
         if price := self._model.price:
             tokens = (usage.input_tokens - sum(cached.values()), *cached.values(), usage.output_tokens)
             rates = (price.input, price.cache_read, price.cache_write, price.output)
             per_million = sum(n * to_nano(price.input if r is None else r) for n, r in zip(tokens, rates, strict=True))
+            written = to_nano(price.input if price.cache_write is None else price.cache_write)
+            per_million += cached_for_an_hour * max(2 * to_nano(price.input) - written, 0)  # as Anthropic prices it
             return -(-per_million // 10**6)
-        if self._model.provider == "ollama" and not self._model.name.endswith("cloud"):
-            return 0
+        if self._model.provider == "ollama":
+            return 0 if _is_private(self._engine.base_url) and not self._model.name.endswith("cloud") else None
+        if cached_for_an_hour:
+            cached["cache_write_1h_tokens"] = cached_for_an_hour
         counted = genai_prices.Usage(input_tokens=usage.input_tokens, output_tokens=usage.output_tokens, **cached)
         try:
             if self._model.provider == "openai-compatible":
@@ -150,6 +168,14 @@ class HostedClient:
         if fault in ("refused", "flaky") and _TOO_LONG.search(said):
             fault = "too_long"
         return ModelError(fault, one_line(said, 500), getattr(error, "retry_after", None), billed=billed)
+
+
+def _is_private(url: str | None) -> bool:
+    host = (urlsplit(url or "").hostname or "").rstrip(".")
+    try:
+        return not ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_PRIVATE_NAMES)
 
 
 def _complaint(body: object) -> str:

@@ -7,10 +7,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
-from sqlalchemy import URL, Engine, create_engine
+from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy.engine import ExceptionContext
 
 from nightcrew.errors import UsageError
 from nightcrew.store.driver import sqlite3
+from nightcrew.store.room import note_full
 
 BUSY_SECONDS = 60
 # With the folders that a virtual machine shares with its host.
@@ -54,7 +56,7 @@ def _sqlite(path: Path) -> Dialect:
         return connection
 
     def explain(error: BaseException | None) -> str:
-        match getattr(error, "sqlite_errorcode", 0) & 0xFF:
+        match _code(error):
             case sqlite3.SQLITE_CORRUPT | sqlite3.SQLITE_NOTADB:
                 mend = "The file is damaged, and was left as it is. Restore a backup, or try sqlite3's `.recover`."
             case sqlite3.SQLITE_BUSY:
@@ -65,7 +67,21 @@ def _sqlite(path: Path) -> Dialect:
 
     url = URL.create("sqlite", database=str(path))
     engine = create_engine(url, module=sqlite3, creator=open_connection, isolation_level="AUTOCOMMIT", max_overflow=-1)
+
+    @event.listens_for(engine, "handle_error")
+    def keep_word(fault: ExceptionContext) -> None:
+        # A quota, or a limit on a file's size, shows as an I/O error.
+        if _code(fault.original_exception) in (
+            sqlite3.SQLITE_FULL,
+            sqlite3.SQLITE_IOERR,
+        ):
+            note_full(path.parent)
+
     return Dialect(engine, "BEGIN IMMEDIATE", "PRAGMA quick_check(1)", explain)
+
+
+def _code(error: BaseException | None) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 def _is_on_a_network(path: Path) -> bool:

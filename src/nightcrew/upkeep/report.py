@@ -5,6 +5,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, case, func, or_, select
 
+from nightcrew.budget import meter
 from nightcrew.budget.ledger import ledger
 from nightcrew.delivery import outbox
 from nightcrew.home import Home
@@ -13,6 +14,7 @@ from nightcrew.runs import lifecycle, owners, records
 from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.tables import runs
 from nightcrew.schedule.jobs import jobs
+from nightcrew.store.room import last_full
 from nightcrew.units import NANO, iso
 
 LISTED = 100
@@ -24,6 +26,8 @@ _SHOWN_STATUS = case((runs.c.recovered, "recovered"), else_=runs.c.status).label
 def report(home: Home, since: float, own_run: str = "") -> dict[str, Any]:
     """What ended after `since`, and all that is still open. A list of runs or deliveries holds the newest LISTED."""
     lifecycle.reap(home)
+    meter.charge_abandoned(home)
+    full_at = last_full(home.path) or 0
     recent = or_(runs.c.finished_at >= since, runs.c.finished_at.is_(None)) & (runs.c.id != own_run)
     by_job = _by_job(home, recent)
     counts: dict[str, int] = {}
@@ -36,6 +40,7 @@ def report(home: Home, since: float, own_run: str = "") -> dict[str, Any]:
         "since": iso(since, home.zone),
         "until": iso(time.time(), home.zone),
         "daemon_running": owners.daemon_runs(home),
+        "disk_full_at": iso(full_at, home.zone) if full_at and full_at >= since else None,
         "active_jobs": home.db.value(select(func.count()).where(jobs.c.status == "active")),
         "counts": counts,
         "jobs": by_job,
