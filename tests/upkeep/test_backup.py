@@ -9,9 +9,9 @@ from sqlalchemy import func, select
 from nightcrew.app import open_home
 from nightcrew.runs import owners
 from nightcrew.runs.tables import runs
-from nightcrew.upkeep import copying
+from nightcrew.upkeep import copying, drafts
 from nightcrew.upkeep.backup import MANIFEST, TABLES
-from tests.support.crew import Crew
+from tests.support.crew import Crew, eventually
 from tests.support.model import KEY, call
 
 
@@ -155,3 +155,30 @@ def test_a_home_moves_to_postgres_and_back_with_nothing_lost(crew, saved, empty,
     assert crew("restore", "from-postgres.zip", "--force").code == 0
     assert not open_home(crew.path).db.shared
     assert everything(crew) == everything(empty) != before
+
+
+DIES_AT = """
+import os, sys
+from nightcrew.cli.main import main
+sys.addaudithook(lambda event, args: event == "os.rename" and str(args[0]).endswith("%s") and os.kill(os.getpid(), 9))
+main()
+"""
+
+
+@pytest.mark.parametrize("sweeper", ["backup", "daemon"])
+@pytest.mark.parametrize(("command", "last_step"), [(["backup"], "/draft"), (["restore", "--force"], "/config.yaml")])
+def test_what_a_killed_backup_or_restore_leaves_is_swept(crew, saved, command, last_step, sweeper):
+    def left():
+        return [*crew.work.glob(".nightcrew-draft-*"), *crew.path.glob(".nightcrew-draft-*")]
+
+    assert crew.spawn(*command, saved, program=("-c", DIES_AT % last_step)).wait() == -9
+    assert left()
+    crew.daemon() if sweeper == "daemon" else crew("backup", crew.path.parent / "elsewhere.zip")
+    eventually(lambda: not left())
+
+
+def test_a_draft_that_is_in_use_is_not_swept(crew):
+    with drafts.draft_folder(crew.home, crew.work) as folder:
+        assert crew("backup", "b.zip").code == 0
+        assert folder.exists()
+    assert [path.name for path in crew.work.iterdir()] == ["b.zip"]

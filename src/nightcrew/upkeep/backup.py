@@ -10,7 +10,6 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from nightcrew.errors import StoreError, UsageError
@@ -19,9 +18,10 @@ from nightcrew.store.database import Database
 from nightcrew.store.schema import FORMAT
 from nightcrew.units import iso
 from nightcrew.upkeep import copying
+from nightcrew.upkeep.drafts import draft_folder
 
 MANIFEST, TABLES = "nightcrew-backup.json", "tables.sqlite"
-OWN_FILES = ("config.yaml", ".env", "personas", "skills", "memory")
+OWN_FILES = ("config.yaml", "personas", "skills", "memory", ".env")  # secrets last: they lie in a draft only briefly
 
 
 def back_up(home: Home, path: Path, *, with_env: bool = True) -> dict[str, Any]:
@@ -29,8 +29,8 @@ def back_up(home: Home, path: Path, *, with_env: bool = True) -> dict[str, Any]:
     path = path.expanduser().resolve()
     _check_place(path)
     _ = home.features
-    with TemporaryDirectory(dir=path.parent, prefix=".nightcrew-") as folder:
-        tables, draft = Path(folder, TABLES), Path(folder, "draft")
+    with draft_folder(home, path.parent) as folder:
+        tables, draft = folder / TABLES, folder / "draft"
         copying.snapshot(home.db, tables)
         if copying.is_damaged(tables):
             raise StoreError("The database is damaged, so no backup was written. Restore an earlier one.")
@@ -43,7 +43,7 @@ def back_up(home: Home, path: Path, *, with_env: bool = True) -> dict[str, Any]:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=3, strict_timestamps=False) as archive:
                 archive.writestr(MANIFEST, json.dumps(manifest, indent=2))
                 archive.write(tables, TABLES)
-                for found in _files_in(own, above=(Path(folder),)):
+                for found in _files_in(own, above=(folder,)):
                     with suppress(FileNotFoundError):  # the draft of an edit that was in progress
                         archive.write(found, found.relative_to(home.path))
                 files = archive.namelist()[2:]

@@ -16,9 +16,11 @@ log = logging.getLogger(__name__)
 
 class Upkeep(Feature):
     async def serve(self, home: Home) -> None:
+        from nightcrew.upkeep import drafts
         from nightcrew.upkeep.retention import prune
 
         while True:
+            drafts.sweep(home.path)
             rotate(home.path / "logs" / "stderr.log")
             pruned = 0
             for count in prune(home, time.time() - home.config.retention):

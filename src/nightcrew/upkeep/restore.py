@@ -9,7 +9,6 @@ import zipfile
 import zlib
 from io import StringIO
 from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from dotenv import dotenv_values
@@ -26,6 +25,7 @@ from nightcrew.store.schema import FORMAT
 from nightcrew.text import read_text, replace_file
 from nightcrew.upkeep import copying
 from nightcrew.upkeep.backup import MANIFEST, OWN_FILES, TABLES, back_up
+from nightcrew.upkeep.drafts import draft_folder
 
 FILES_LIMIT = 200_000
 _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, LookupError, TypeError, RuntimeError)
@@ -36,10 +36,10 @@ def restore(home: Home, path: Path, *, force: bool = False) -> dict[str, Any]:
     _ = home.features
     if (lock := owners.try_lock(owners.daemon_lock(home))) is None:
         raise ConflictError(f"A daemon runs for {home.path}. Stop it first, with `nightcrew daemon stop`.")
-    with lock, TemporaryDirectory(dir=home.path, prefix=".restore-") as folder:
+    with lock, draft_folder(home, home.path) as staged:
         lock.truncate(0)
         print(os.getpid(), file=lock, flush=True)  # whoever holds this lock must say who it is
-        staged, aside = Path(folder), home.path / f"before-restore-{time.strftime('%Y%m%d-%H%M%S')}-{folder[-4:]}"
+        aside = home.path / f"before-restore-{time.strftime('%Y%m%d-%H%M%S')}-{staged.name[-4:]}"
         manifest, files = _unpack(path.expanduser(), staged)
         source = _open_tables(path, staged / TABLES, manifest)
         _keep_own_settings(home.path / "config.yaml", staged / "config.yaml")
