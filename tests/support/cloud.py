@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from nightcrew.backends.local import kill_marked
+from nightcrew.backends.ending import kill_marked
 from tests.support.crew import absent
 
 

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from nightcrew.backends.base import Tenant
-from nightcrew.backends.local import kill_marked
+from nightcrew.backends.ending import kill_marked
 from tests.support.cloud import require_bubblewrap
 from tests.support.crew import absent
 from tests.support.docker import IMAGE, Dockerd, busybox_root

@@ -13,7 +13,7 @@ from pathlib import Path
 from nightcrew.agents import cards, launch, service, state, tokens
 from nightcrew.agents.recipe import recipe
 from nightcrew.agents.state import Install, Phase
-from nightcrew.backends.local import kill_marked
+from nightcrew.backends.ending import kill_marked
 from nightcrew.errors import NightcrewError, UsageError
 from nightcrew.home import Home
 from nightcrew.models import catalog

@@ -13,7 +13,7 @@ from nightcrew.agents import launch, state
 from nightcrew.agents.guest import Guest, receiving, size_of
 from nightcrew.agents.permits import Permits
 from nightcrew.agents.recipe import MODEL, recipe
-from nightcrew.backends.local import kill_marked
+from nightcrew.backends.ending import kill_marked
 from nightcrew.budget import metering
 from nightcrew.budget.meter import BudgetError
 from nightcrew.models import catalog

@@ -16,7 +16,7 @@ from nightcrew import system
 from nightcrew.agents import state
 from nightcrew.agents.recipe import recipe
 from nightcrew.agents.state import Install
-from nightcrew.backends.local import kill_marked
+from nightcrew.backends.ending import Leaders, kill_marked
 from nightcrew.errors import ConflictError, NightcrewError
 from nightcrew.home import Home
 from nightcrew.runs import owners
@@ -141,7 +141,9 @@ async def keep_up(home: Home) -> None:
 
 async def _run_once(home: Home, install: Install) -> None:
     marks, path = {_MARK: str(state.shim(home, install.name))}, home.path / "logs" / f"{install.name}.log"
-    await asyncio.to_thread(kill_marked, marks)  # what a daemon that was killed has left
+    leaders = Leaders(state.folder(home) / "service.sessions")
+    await asyncio.to_thread(kill_marked, marks, leaders.alive())  # what a daemon that was killed has left
+    leaders.path.unlink(missing_ok=True)
     path.parent.mkdir(exist_ok=True)
     with path.open("w" if path.exists() and path.stat().st_size > LOG_BYTES else "a") as output:
         streams: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
@@ -149,6 +151,7 @@ async def _run_once(home: Home, install: Install) -> None:
             _command(home, install.name), env=os.environ | marks, start_new_session=True, **streams
         )
     try:
+        leaders.add(child.pid)
         replace_file(_pid_file(home), str(child.pid))
         while child.poll() is None and (kept := _kept(home)) and kept.id == install.id:
             await asyncio.sleep(POLL)

@@ -1,17 +1,13 @@
 """Commands on this machine, as this user."""
 
 import asyncio
-import os
 import posixpath
 import shutil
-import signal
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from nightcrew.backends.base import OUTPUT_LIMIT, BackendError, Completed, Tenant
+from nightcrew.backends.ending import Leaders, kill_marked
 from nightcrew.backends.process import Process
 from nightcrew.errors import NightcrewError, UsageError
 from nightcrew.home import Home
@@ -23,6 +19,7 @@ class LocalBackend:
         home, spec = tenant.home, tenant.spec
         self._workdir = spec.local_path(spec.workdir)
         self._scratch = home.path / "scratch" / tenant.run_id
+        self._leaders = Leaders(home.path / "scratch" / f"{tenant.run_id}.sessions")
         self._marks = {"NIGHTCREW_RUN": tenant.run_id}
         self._env = home.env.for_commands(home.config.execution.pass_env) | self._marks
         self._env |= {"NIGHTCREW_SCRATCH": str(self._scratch), "PWD": str(self._workdir)}
@@ -50,6 +47,7 @@ class LocalBackend:
         except OSError as error:
             fault = NightcrewError if self._workdir.is_dir() else BackendError
             raise fault(f"Cannot start a command in {self._workdir}: {error.strerror}.") from None
+        self._leaders.add(process.transport.get_pid(), tag)
         self._lingering = [process, *(other for other in self._lingering if not other.closed.is_set())]
         done = None
         try:
@@ -60,7 +58,7 @@ class LocalBackend:
                 await self.kill(tag)
 
     async def kill(self, tag: str) -> None:
-        await asyncio.to_thread(kill_marked, self._marks | {"NIGHTCREW_TAG": tag})
+        await asyncio.to_thread(kill_marked, self._marks | {"NIGHTCREW_TAG": tag}, self._leaders.alive(tag))
 
     async def close(self, *, final: bool) -> None:
         for process in self._lingering:
@@ -68,22 +66,6 @@ class LocalBackend:
                 process.kill()
             process.transport.close()
         if final:
-            await asyncio.to_thread(kill_marked, self._marks)
+            await asyncio.to_thread(kill_marked, self._marks, self._leaders.alive())
+            self._leaders.path.unlink(missing_ok=True)
             shutil.rmtree(self._scratch, ignore_errors=True)
-
-
-def kill_marked(marks: dict[str, str]) -> None:
-    """Children inherit the marks, so this finds those that left their group, and needs no record that a crash loses.
-
-    Each command has a session of its own, which also holds those that dropped the marks, as Apptainer's helpers do.
-    """
-    sessions = set()
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            if marks.items() <= psutil.Process(pid).environ().items():
-                sessions.add(os.getsid(pid))
-    sessions -= {0, os.getsid(0)}
-    for pid in psutil.pids() if sessions else ():
-        with suppress(OSError):
-            if os.getsid(pid) in sessions:
-                os.killpg(os.getpgid(pid), signal.SIGKILL)

@@ -14,9 +14,9 @@ from pathlib import Path
 
 from nightcrew.backends.base import BackendError, Tenant
 from nightcrew.backends.container import KEEP, Container
+from nightcrew.backends.ending import kill_marked
 from nightcrew.backends.exchange import BOOT
 from nightcrew.backends.far import MARKED, START_PATIENCE, Found
-from nightcrew.backends.local import kill_marked
 from nightcrew.backends.process import Receiver
 
 PIPES = "/.nightcrew"  # mounted read-only, so that nothing inside can swap a FIFO for a link

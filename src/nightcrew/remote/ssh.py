@@ -56,7 +56,7 @@ async def connect(home: Home, target: Target, script: str, stdin: bytes = b"") -
         except OSError as error:
             raise RemoteError("ssh_start_failed", f"Cannot start {command[0]}: {error.strerror}.") from None
         child.stdin.write(stdin)
-        child.stdin.close()
+        child.close_input()
         yield child
 
 
