@@ -1,6 +1,7 @@
 import json
 import random
 import zipfile
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -167,14 +168,16 @@ main()
 
 @pytest.mark.parametrize("sweeper", ["backup", "daemon"])
 @pytest.mark.parametrize(("command", "last_step"), [(["backup"], "/draft"), (["restore", "--force"], "/config.yaml")])
-def test_what_a_killed_backup_or_restore_leaves_is_swept(crew, saved, command, last_step, sweeper):
+def test_what_a_killed_backup_or_restore_leaves_is_swept(saved, empty, command, last_step, sweeper):
     def left():
-        return [*crew.work.glob(".nightcrew-draft-*"), *crew.path.glob(".nightcrew-draft-*")]
+        return [*saved.parent.glob(".nightcrew-draft-*"), *empty.path.glob(".nightcrew-draft-*")]
 
-    assert crew.spawn(*command, saved, program=("-c", DIES_AT % last_step)).wait() == -9
+    empty.configure()
+    assert empty.spawn(*command, saved, program=("-c", DIES_AT % last_step)).wait() == -9
     assert left()
-    crew.daemon() if sweeper == "daemon" else crew("backup", crew.path.parent / "elsewhere.zip")
-    eventually(lambda: not left())
+    with closing(empty):
+        empty.daemon() if sweeper == "daemon" else empty("backup", empty.work / "elsewhere.zip")
+        eventually(lambda: not left())
 
 
 def test_a_draft_that_is_in_use_is_not_swept(crew):
