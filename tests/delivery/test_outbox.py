@@ -1,11 +1,15 @@
 import asyncio
+import threading
 import time
 
 import pytest
+import time_machine
 
 from nightcrew.delivery import courier, outbox
-from nightcrew.delivery.channels import Message, http
+from nightcrew.delivery.channels import Message, http, webhook
 from nightcrew.delivery.routes import Route
+from nightcrew.runs import dispatch
+from nightcrew.runs.worker import Worker
 from tests.support.chats import TELEGRAM_TOKEN, telegram_error
 from tests.support.crew import eventually
 from tests.support.http import Response
@@ -157,3 +161,77 @@ def test_channels_test_says_which_work(crew, chats):
     ran = crew("channels", "test", "--json")
     assert (ran.code, [row["status"] for row in ran.json]) == (1, ["sent", "sent", "failed"])
     assert "channel_not_found" in ran.json[2]["error"]
+
+
+def queue(crew, target, *texts):
+    for text in texts:
+        outbox.post(crew.home, [Route.of(target)], Message(text, "job", text, 0), kind="result", run_id=None)
+
+
+def send_for_hours(crew, rounds):
+    with time_machine.travel(time.time()) as clock:
+        for _ in range(rounds):
+            asyncio.run(courier.Courier(crew.home).flush(patience=0))
+            clock.shift(3600)
+
+
+@pytest.mark.parametrize("answer", [Response(504), Response(404), Response(drops=True)])
+def test_a_webhook_in_doubt_is_retried_under_its_key(crew, chats, answer):
+    chats.fault = lambda request: answer if len(chats.attempts) < 3 else None
+    queue(crew, f"webhook:{chats.url}/hook", "one")
+    send_for_hours(crew, 4)
+    assert [request.headers["idempotency-key"] for request in chats.attempts] == ["one"] * 3
+    assert outbox.deliveries(crew.home)[0]["status"] == "sent"
+
+
+@pytest.mark.both_databases
+def test_a_delivery_that_fails_for_good_reaches_on_failure(crew, chats, monkeypatch):
+    monkeypatch.setattr(dispatch, "spawn", lambda *_: None)
+    chats.fault = lambda request: Response(404) if request.path == "/hook" else None
+    routes = "--output", f"webhook:{chats.url}/hook", "--on-failure", "notify:telegram"
+    crew("cron", "add", "--name", "nightly", "--schedule", "@daily", "--prompt", "Go", *routes)
+    crew("cron", "run", "nightly")
+    asyncio.run(Worker(crew.home, background=True).drive(crew.json("runs", "list")[0]["id"]))
+    send_for_hours(crew, webhook.ATTEMPTS_IN_DOUBT + 2)
+    assert sum(request.path == "/hook" for request in chats.attempts) == webhook.ATTEMPTS_IN_DOUBT
+    [told] = chats.telegram
+    assert "nightly" in told["text"]
+    assert "HTTP 404" in told["text"]
+
+
+@pytest.mark.parametrize("url", ["json://{0}/down, json://{0}/up", "ntfy://{0}/down/up?mode=private"])
+def test_each_recipient_of_an_apprise_channel_gets_one_copy(crew, chats, url):
+    def recipients():
+        return [hook.json.get("topic") or hook.path[1:] for hook in chats.hooks]
+
+    crew.configure(channels={"both": {"url": url.format(f"127.0.0.1:{chats.port}")}})
+    chats.fault = lambda request: Response(503) if "down" in f"{request.path} {request.raw}" else None
+    queue(crew, "notify:both", "one", "two")
+    send_for_hours(crew, 3)
+    assert recipients() == ["up", "up"]
+    chats.fault = lambda request: None
+    crew("deliveries", "retry")
+    assert recipients() == ["up", "up", "down", "down"]
+
+
+def test_a_message_that_a_webhook_chokes_on_holds_up_no_other_and_they_share_a_connection(crew, chats):
+    connections = set()
+
+    def choke(request):
+        connections.add(threading.current_thread())
+        return Response(500) if request.json["id"] == "bad" else None
+
+    chats.fault = choke
+    queue(crew, f"webhook:{chats.url}/hook", "bad", "a", "b")
+    asyncio.run(courier.Courier(crew.home).flush(patience=0))
+    assert ([hook.json["id"] for hook in chats.hooks], len(connections)) == (["a", "b"], 1)
+
+
+@pytest.mark.both_databases
+def test_retry_takes_a_long_outbox_in_steps(crew, chats, monkeypatch):
+    monkeypatch.setattr(outbox, "ROWS_A_STEP", 2)
+    chats.fault = lambda request: Response(400)
+    queue(crew, f"webhook:{chats.url}/hook", *"abcde")
+    send_for_hours(crew, 1)
+    chats.fault = lambda request: None
+    assert [delivery["status"] for delivery in crew.json("deliveries", "retry")] == ["sent"] * 5

@@ -1,6 +1,7 @@
 import time
 
 import pytest
+import time_machine
 from sqlalchemy import select
 
 from nightcrew.budget.ledger import ledger
@@ -8,7 +9,7 @@ from nightcrew.delivery.outbox import outbox
 from nightcrew.memory.store import Memory, versions
 from nightcrew.runs.tables import events, runs
 from nightcrew.schedule import jobs
-from nightcrew.upkeep import feature, retention
+from nightcrew.upkeep import feature, retention, steady
 from tests.support.crew import eventually
 
 
@@ -50,7 +51,7 @@ def test_old_runs_go_with_their_rows_and_live_ones_stay(crew, past_run, monkeypa
 
 @pytest.mark.both_databases
 def test_a_message_with_no_run_goes_once_all_its_parts_are_done(crew):
-    message(crew, "done", "failed")
+    message(crew, "done", "dismissed")
     message(crew, "new", "sent", created_at=time.time())
     message(crew, "half", "sent")
     message(crew, "half", "pending", part=1)
@@ -93,3 +94,26 @@ def test_a_chat_that_a_job_will_come_back_to_stays_and_so_does_the_ledger(crew, 
     assert prune(crew, days=-1) == 1
     assert stored(crew, runs.c.id) == ["chat"]
     assert stored(crew, ledger.c.id)
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize("status", ["pending", "failed", "unconfirmed"])
+def test_what_never_arrived_stays_until_it_is_dismissed(crew, past_run, status):
+    past_run("old", 200)
+    message(crew, "result", status, "old")
+    assert prune(crew) == 0
+    assert [each["id"] for each in crew.json("report")["undelivered"]] == ["result"]
+    assert crew.json("deliveries", "dismiss", "res")[0]["status"] == "dismissed"
+    assert "left to dismiss" in crew("deliveries", "dismiss", "res").err
+    assert (crew.json("report")["undelivered"], prune(crew)) == ([], 1)
+
+
+def test_pruning_follows_a_leap_of_the_clock_only_once_it_has_held(crew, monkeypatch):
+    today, clock, year = time.time(), steady.SteadyClock(crew.home), 365 * 86400
+    with time_machine.travel(today + year):
+        assert clock.now() < today + 600
+        assert steady.SteadyClock(crew.home).now() < today + 600  # a daemon that starts during the leap
+    assert clock.now() >= today
+    monkeypatch.setattr(steady, "PROBATION", 0)
+    with time_machine.travel(today + year):
+        assert clock.now() > today + year - 1

@@ -14,6 +14,7 @@ from nightcrew.delivery.channels import Message
 from nightcrew.delivery.courier import Courier, try_once
 from nightcrew.delivery.routes import Route, check_routes
 from nightcrew.errors import UsageError, unknown
+from nightcrew.home import Home
 from nightcrew.runs.spec import RunSpec
 
 app = typer.Typer()
@@ -41,11 +42,25 @@ def retry(
 ) -> None:
     """Send again now. A part that is unconfirmed may have arrived, so it is sent again only if you name it."""
     home = open_home()
-    chosen = outbox.outbox.c.id.in_(outbox.retry(home, delivery))
-    asyncio.run(Courier(home, chosen).flush())
-    found = outbox.deliveries(home, chosen)
+    ids = outbox.retry(home, delivery)
+    asyncio.run(Courier(home, *([outbox.outbox.c.id.in_(ids)] if delivery else [])).flush())
+    found = _by_id(home, ids)
     _print(found, json)
     raise typer.Exit(0 if all(delivery["status"] == "sent" for delivery in found) else 1)
+
+
+@app.command()
+def dismiss(
+    delivery: Annotated[str, typer.Argument(metavar="ID", help="A delivery or a run.")], json: Json = False
+) -> None:
+    """Give up what has not arrived. Until then it stays in `report`, and `retention` keeps it and its run."""
+    home = open_home()
+    _print(_by_id(home, outbox.dismiss(home, delivery)), json)
+
+
+def _by_id(home: Home, ids: list[str]) -> list[dict[str, Any]]:
+    pages = (ids[start : start + outbox.ROWS_A_STEP] for start in reversed(range(0, len(ids), outbox.ROWS_A_STEP)))
+    return [found for page in pages for found in outbox.deliveries(home, outbox.outbox.c.id.in_(page))]
 
 
 def _print(found: list[dict[str, Any]], json: bool) -> None:

@@ -38,7 +38,7 @@ def report(
     needs_you = [
         _section("Waiting for you", map(_approval, page["approvals"]), "approvals approve|deny|answer ID"),
         _section("Failed", map(_problem, failed), "runs logs ID"),
-        _section("Not delivered", map(_delivery, page["undelivered"]), "deliveries list"),
+        _section("Not delivered", map(_delivery, page["undelivered"]), "deliveries retry|dismiss ID"),
         _section("Held up", map(_open_run, held_up), "runs resume ID"),
         _section("Did not run", map(_problem, skipped), "cron history"),
     ]

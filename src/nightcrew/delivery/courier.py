@@ -3,18 +3,20 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
-from sqlalchemy import ColumnElement, RowMapping, Update, and_, exists, func, select
+from sqlalchemy import ColumnElement, RowMapping, Update, bindparam, func, select
 
 from nightcrew.delivery import outbox as box
 from nightcrew.delivery.channels import Channel, Message, RetryError, UnconfirmedError, open_channel
-from nightcrew.delivery.outbox import outbox
-from nightcrew.delivery.routes import Route
-from nightcrew.errors import NightcrewError, StoreError
+from nightcrew.delivery.outbox import IN_LINE, TO_SEND, outbox
+from nightcrew.delivery.routes import Route, parse_routes
+from nightcrew.errors import NightcrewError, StoreError, UsageError
 from nightcrew.home import Home
-from nightcrew.runs import owners
+from nightcrew.runs import owners, records
+from nightcrew.runs.records import Run
 from nightcrew.runs.spec import this_machine
 
 LONGEST_PAUSE = 300.0
@@ -23,24 +25,21 @@ MOST_ATTEMPTS = 900  # three days, at the longest pause
 FOREGROUND_PATIENCE = 10.0
 log = logging.getLogger(__name__)
 
-_earlier = outbox.alias()
-_IS_NEXT_PART = and_(
-    outbox.c.next_at.is_not(None),
-    ~exists().where(_earlier.c.id == outbox.c.id, _earlier.c.part < outbox.c.part, _earlier.c.status == "pending"),
-)
-
 
 class Courier:
-    """Sends to each target in order, and to different targets side by side."""
+    """Sends to different targets side by side. It looks only at the head of each one's line, however long that is.
+
+    A webhook's messages back off one by one. Any other target's wait for the oldest, and so keep their order.
+    """
 
     def __init__(self, home: Home, *only: ColumnElement[bool]) -> None:
         self._home = home
-        self._ready = (_IS_NEXT_PART, func.coalesce(outbox.c.machine, this_machine()) == this_machine(), *only)
-        self._targets = (
-            select(outbox.c.target, outbox.c.owner, func.min(outbox.c.next_at).label("at"))
-            .where(*self._ready)
-            .group_by(outbox.c.target, outbox.c.owner)
-        )
+        ready = (TO_SEND, func.coalesce(outbox.c.machine, this_machine()) == this_machine(), *only)
+        later_targets = select(outbox.c.target).where(*ready, outbox.c.target > bindparam("after"))
+        self._next_target = later_targets.order_by(outbox.c.target).limit(1)
+        line = select(outbox).where(*ready, outbox.c.target == bindparam("target")).limit(1)
+        self._oldest, self._soonest = line.order_by(*IN_LINE), line.order_by(outbox.c.next_at)
+        self._asked_to_wait: dict[str, float] = {}  # until when, on the monotonic clock
         self._sending: dict[str, asyncio.Task[None]] = {}
         self._stopping, self._last_sent = False, 0.0
 
@@ -63,25 +62,36 @@ class Courier:
                 return
 
     def _start_due(self) -> float | None:
-        now, later = time.time(), []
-        rows = [row for row in self._home.db.rows(self._targets) if row["target"] not in self._sending]
-        busy = {
-            r["target"]
-            for r in rows
-            if r["owner"] not in (None, owners.me(self._home)) and owners.is_alive(self._home, r["owner"])
-        }
-        for target, at in ((row["target"], row["at"]) for row in rows):
-            if target in busy or at > now:
-                later.append(max(at, now + 0.25))
-            elif target not in self._sending:
-                self._sending[target] = asyncio.create_task(self._empty(target))
+        later = []
+        for target in self._targets():
+            if target not in self._sending and (row := self._head(target)):
+                if wait := self._wait_for(row):
+                    later.append(time.time() + max(wait, 0.25))
+                else:
+                    self._sending[target] = asyncio.create_task(self._empty(target))
         return min(later, default=None)
+
+    def _targets(self) -> Iterator[str]:
+        target = ""
+        while target := self._home.db.value(self._next_target, {"after": target}):
+            yield target
+
+    def _head(self, target: str) -> RowMapping | None:
+        return self._home.db.row(self._soonest if target.startswith("webhook:") else self._oldest, {"target": target})
+
+    def _wait_for(self, row: RowMapping) -> float:
+        """Seconds until the head of a line is worth another look, or 0 if it can go now."""
+        if row["owner"] not in (None, owners.me(self._home)) and owners.is_alive(self._home, row["owner"]):
+            return 0.25
+        asked = self._asked_to_wait.get(row["target"], 0) - time.monotonic()
+        return max(float(row["next_at"]) - time.time(), asked, 0)
 
     async def _empty(self, target: str) -> None:
         try:
-            while not self._stopping and (row := self._claim(target)):
-                await self._attempt(row)
-                await asyncio.sleep(0)  # a local channel never waits, and must not starve the timer
+            async with _connection_to(Route.of(target)):
+                while not self._stopping and (row := self._claim(target)):
+                    await self._attempt(row)
+                    await asyncio.sleep(0)  # a local channel never waits, and must not starve the timer
         except StoreError as error:
             log.error("%s", error)
             await asyncio.sleep(1)
@@ -92,10 +102,8 @@ class Courier:
     def _claim(self, target: str) -> RowMapping | None:
         """The next part as it was: if it had an owner, that one died while sending it."""
         home, me = self._home, owners.me(self._home)
-        due = select(outbox).where(*self._ready, outbox.c.target == target, outbox.c.next_at <= time.time())
         with home.db.write():
-            row = home.db.row(due.order_by(outbox.c.created_at, outbox.c.part).limit(1))
-            if row is None or (row["owner"] not in (None, me) and owners.is_alive(home, row["owner"])):
+            if (row := self._head(target)) is None or self._wait_for(row):
                 return None
             home.db.execute(_update_of(row).values(owner=me, attempts=row["attempts"] + (row["owner"] is None)))
         return row
@@ -103,6 +111,8 @@ class Courier:
     async def _attempt(self, row: RowMapping) -> None:
         try:
             channel = open_channel(self._home, Route.of(row["target"]))
+            if row["message"] and not row["payload"] and (branches := getattr(channel, "branches", None)):
+                return self._fan_out(row, branches)
             if row["owner"] and row["payload"] and not channel.repeatable:
                 raise UnconfirmedError("The process ended while it was sending this.")
             receipt = await channel.send(row["payload"] or self._split(row, channel), again=row["attempts"] > 0)
@@ -118,6 +128,13 @@ class Courier:
             self._settle(row, status="sent", error=None, receipt=receipt and str(receipt))
             self._last_sent = time.time()
 
+    def _fan_out(self, row: RowMapping, branches: Sequence[Route]) -> None:
+        """A message to several recipients becomes a delivery to each, so that one's outage is not the others'."""
+        with self._home.db.write():
+            self._update(row, owner=None)
+            self._home.db.execute(outbox.delete().where(outbox.c.id == row["id"]))
+            box.post(self._home, branches, Message(**row["message"]), kind=row["kind"], run_id=row["run_id"])
+
     def _split(self, row: RowMapping, channel: Channel) -> dict[str, Any]:
         first, *rest = channel.split(Message(**row["message"]))
         shared = {
@@ -130,19 +147,15 @@ class Courier:
         return first
 
     def _postpone(self, row: RowMapping, error: RetryError) -> None:
-        if row["attempts"] >= MOST_ATTEMPTS:
-            return self._fail(row, f"Gave up after {MOST_ATTEMPTS} attempts. {error}")
-        backoff = min(2.0 ** min(row["attempts"], 16), LONGEST_PAUSE)
-        again = time.time() + min(error.wait or backoff, LONGEST_ASKED_WAIT)
-        with self._home.db.write():
-            self._settle(row, status="pending", error=str(error), next_at=again)
-            # All that goes there waits too: if the service asks for that, or if a person reads it in order.
-            if error.wait or row["target"].startswith("notify:"):
-                waiting = outbox.update().where(outbox.c.target == row["target"], outbox.c.next_at < again)
-                self._home.db.execute(waiting.values(next_at=again))
+        if (attempts := row["attempts"] + 1) >= (error.attempts or MOST_ATTEMPTS):
+            return self._fail(row, f"Gave up after {attempts} attempts. {error}")
+        pause = min(error.wait or min(2.0 ** min(row["attempts"], 16), LONGEST_PAUSE), LONGEST_ASKED_WAIT)
+        if error.wait and row["target"].startswith("webhook:"):
+            self._asked_to_wait[row["target"]] = time.monotonic() + pause
+        self._settle(row, status="pending", error=str(error), next_at=time.time() + pause)
 
     def _fail(self, row: RowMapping, error: str) -> None:
-        """The later parts fail with it, and the run's other routes are told."""
+        """The later parts fail with it, and the job's --on-failure or another route of the run is told."""
         home, error = self._home, self._home.env.mask(error)
         with home.db.write():
             self._settle(row, status="failed", error=error)
@@ -150,11 +163,21 @@ class Courier:
             home.db.execute(rest.values(status="failed", next_at=None, error="An earlier part failed."))
             if row["kind"] != "undelivered" and row["run_id"]:
                 text = f"A message could not be delivered to {row['target']}: {error}\n"
-                text += f"Mend the cause, then run `nightcrew deliveries retry {row['id']}`."
+                text += f"Mend the cause, then run `nightcrew deliveries retry {row['id']}`, or `dismiss` it."
+                run = records.get(home, row["run_id"])
+                title = f"Delivery failed: {run.job}" if run.job else "Delivery failed"
+                text = f"Job {run.job}: {text}" if run.job else text
                 notice = Message(
-                    f"{row['id']} undelivered", "Delivery failed", text, time.time(), {"run_id": row["run_id"]}
+                    f"{row['id']} undelivered", title, text, time.time(), {"run_id": run.id, "job": run.job}
                 )
-                box.post(home, self._other_routes(row), notice, kind="undelivered", run_id=row["run_id"])
+                routes = self._on_failure(run, row) or self._other_routes(row)
+                box.post(home, routes, notice, kind="undelivered", run_id=run.id)
+
+    def _on_failure(self, run: Run, row: RowMapping) -> Sequence[Route]:
+        with suppress(UsageError):  # a job whose stored spec is broken
+            named = ",".join(feature.on_failure(self._home, run) or "" for feature in self._home.features)
+            return [route for route in parse_routes(named) if str(route) != row["target"]]
+        return []
 
     def _other_routes(self, row: RowMapping) -> Sequence[Route]:
         working = select(outbox.c.target).where(outbox.c.run_id == row["run_id"], outbox.c.status != "failed")
@@ -173,6 +196,14 @@ class Courier:
     def _update(self, row: RowMapping, **columns: Any) -> None:
         if not self._home.db.execute(_update_of(row).where(outbox.c.owner == owners.me(self._home)).values(columns)):
             raise StoreError(f"Delivery {row['id']} has moved to another worker.")
+
+
+def _connection_to(route: Route) -> AbstractAsyncContextManager[None]:
+    if route.kind not in ("webhook", "notify"):
+        return nullcontext()
+    from nightcrew.delivery.channels.http import kept_alive
+
+    return kept_alive()
 
 
 def _update_of(row: RowMapping) -> Update:

@@ -67,7 +67,7 @@ class Delivery(Feature):
                 yield Finding("channel", "ok", f"{name}. Try it with `nightcrew channels test {name}`.")
             except UsageError as error:
                 yield Finding("channel", "failed", f"{name}: {error}")
-        if stuck := outbox.deliveries(home, outbox.outbox.c.status.in_(("pending", "failed")), limit=100):
+        if stuck := outbox.deliveries(home, outbox.UNDELIVERED, limit=100):
             yield Finding("deliveries", "warning", f"Not arrived: {len(stuck)}. See `nightcrew deliveries list`.")
 
 

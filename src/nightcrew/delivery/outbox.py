@@ -7,20 +7,36 @@ from dataclasses import asdict
 from itertools import groupby
 from typing import Any, Literal
 
-from sqlalchemy import JSON, Column, ColumnElement, Integer, RowMapping, String, Table, Text, bindparam, func, select
+from sqlalchemy import (
+    JSON,
+    Column,
+    ColumnElement,
+    Integer,
+    RowMapping,
+    String,
+    Table,
+    Text,
+    bindparam,
+    literal_column,
+    select,
+    tuple_,
+)
 
 from nightcrew.delivery.channels import Message
 from nightcrew.delivery.routes import Route
-from nightcrew.errors import ConflictError
+from nightcrew.errors import ConflictError, NotFoundError
 from nightcrew.home import Home
+from nightcrew.runs import owners
 from nightcrew.runs.lifecycle import id_for
 from nightcrew.runs.spec import this_machine
 from nightcrew.runs.tables import partial_index, run_key
 from nightcrew.store.schema import Time, metadata
 from nightcrew.units import iso
 
-Status = Literal["pending", "sent", "unconfirmed", "failed", "suppressed"]
-_WORST_FIRST: tuple[Status, ...] = ("failed", "pending", "unconfirmed", "suppressed", "sent")
+Status = Literal["pending", "sent", "unconfirmed", "failed", "dismissed", "suppressed"]
+_WORST_FIRST: tuple[Status, ...] = ("failed", "pending", "unconfirmed", "dismissed", "suppressed", "sent")
+OWED: tuple[Status, ...] = ("pending", "failed", "unconfirmed")
+ROWS_A_STEP = 200
 log = logging.getLogger("nightcrew.results")
 
 outbox = Table(
@@ -41,12 +57,17 @@ outbox = Table(
     Column("created_at", Time, nullable=False, index=True),
     Column("next_at", Time),  # set while it is pending
     Column("owner", String),  # set while it is being sent
-    partial_index("outbox_to_send", "next_at", where="next_at IS NOT NULL"),
+    partial_index("outbox_in_line", "target", "created_at", "id", "part", where="next_at IS NOT NULL"),
+    partial_index("outbox_by_due_time", "target", "next_at", where="next_at IS NOT NULL"),
+    partial_index("outbox_undelivered", "created_at", "id", where=f"status IN {OWED}"),
     partial_index("outbox_by_receipt", "receipt", where="receipt IS NOT NULL"),
 )
 _INSERT = outbox.insert()
-_LAST_IN_LINE = select(func.max(outbox.c.next_at)).where(
-    outbox.c.next_at.is_not(None), outbox.c.target == bindparam("target")
+UNDELIVERED = outbox.c.status.in_([literal_column(repr(status)) for status in OWED])  # spelt out, for its index
+TO_SEND = outbox.c.next_at.is_not(None)
+IN_LINE = (outbox.c.created_at, outbox.c.id, outbox.c.part)
+_FIRST_IN_LINE = (
+    select(outbox.c.next_at).where(TO_SEND, outbox.c.target == bindparam("target")).order_by(*IN_LINE).limit(1)
 )
 _EXISTS = select(outbox.c.id).where(outbox.c.id == bindparam("id")).limit(1)
 
@@ -77,7 +98,7 @@ def post(
 
 def _turn(home: Home, route: Route) -> float:
     """In a chat, a message does not overtake those that are waiting out an outage."""
-    behind = home.db.value(_LAST_IN_LINE, {"target": str(route)}) if route.kind == "notify" else None
+    behind = home.db.value(_FIRST_IN_LINE, {"target": str(route)}) if route.kind == "notify" else None
     return max(time.time(), float(behind or 0))
 
 
@@ -108,17 +129,46 @@ def _summary(home: Home, parts: Sequence[RowMapping]) -> dict[str, Any]:
 
 def retry(home: Home, prefix: str | None = None) -> list[str]:
     """Queue again the unsent parts of one delivery or run, or of all. What may have arrived goes only by name."""
-    which: list[ColumnElement[bool]] = [
-        outbox.c.status.in_(("pending", "failed", "unconfirmed") if prefix else ("pending", "failed"))
-    ]
-    if prefix:
-        of_run = home.db.value(select(outbox.c.id).where(outbox.c.run_id.startswith(prefix, autoescape=True)).limit(1))
-        column = outbox.c.run_id if of_run else outbox.c.id
-        which.append(column == home.db.complete(column, prefix, "delivery"))
-    with home.db.write():
-        again = outbox.update().where(*which).values(status="pending", next_at=time.time())
-        ids = sorted(set(home.db.values(again.returning(outbox.c.id))))
-        home.db.after_commit(home.bell.ring)
-    if prefix and not ids:
+    if prefix is None:
+        return _retry_all(home)
+    unsent = outbox.c.status.in_((*OWED, "dismissed"))
+    if not (ids := _set(home, "pending", _named(home, prefix), unsent)):
         raise ConflictError(f"Nothing of {prefix} is left to send.")
     return ids
+
+
+def _retry_all(home: Home) -> list[str]:
+    key, sure = (outbox.c.created_at, outbox.c.id), outbox.c.status != "unconfirmed"
+    page = select(*key).where(UNDELIVERED, sure).order_by(*key).limit(ROWS_A_STEP)
+    ids, found = [], home.db.rows(page)
+    while found:
+        chosen = outbox.c.id.in_([row["id"] for row in found])
+        ids += _set(home, "pending", chosen, outbox.c.status.in_(("pending", "failed")))
+        found = home.db.rows(page.where(tuple_(*key) > tuple_(*found[-1].values())))
+    return ids
+
+
+def dismiss(home: Home, prefix: str) -> list[str]:
+    """Give up the parts of a delivery or a run that have not arrived. `retention` may then prune them."""
+    with home.db.write():
+        which = (_named(home, prefix), outbox.c.status.in_(OWED))
+        senders = home.db.values(select(outbox.c.owner).where(*which, outbox.c.owner.is_not(None)))
+        if any(owners.is_alive(home, owner) for owner in senders):
+            raise ConflictError(f"{prefix} is being sent just now. Try again in a moment.")
+        if not (ids := _set(home, "dismissed", *which)):
+            raise ConflictError(f"Nothing of {prefix} is left to dismiss.")
+    return ids
+
+
+def _named(home: Home, prefix: str) -> ColumnElement[bool]:
+    try:
+        return outbox.c.run_id == home.db.complete(outbox.c.run_id, prefix, "run")
+    except NotFoundError:
+        return outbox.c.id == home.db.complete(outbox.c.id, prefix, "delivery")
+
+
+def _set(home: Home, status: Status, *which: ColumnElement[bool]) -> list[str]:
+    change = outbox.update().where(*which).values(status=status, next_at=time.time() if status == "pending" else None)
+    with home.db.write():
+        home.db.after_commit(home.bell.ring)
+        return sorted(set(home.db.values(change.returning(outbox.c.id))))

@@ -2,11 +2,11 @@ import asyncio
 import logging
 import os
 import shutil
-import time
 from pathlib import Path
 
 from nightcrew.home import Home
 from nightcrew.runs.feature import Feature
+from nightcrew.upkeep.steady import SteadyClock
 
 ROUND_EVERY = 600.0
 STEP_PAUSE = 0.05
@@ -19,11 +19,12 @@ class Upkeep(Feature):
         from nightcrew.upkeep import drafts
         from nightcrew.upkeep.retention import prune
 
+        clock = SteadyClock(home)
         while True:
             drafts.sweep(home.path)
             rotate(home.path / "logs" / "stderr.log")
             pruned = 0
-            for count in prune(home, time.time() - home.config.retention):
+            for count in prune(home, clock.now() - home.config.retention):
                 pruned += count
                 await asyncio.sleep(STEP_PAUSE)
             if pruned:

@@ -33,8 +33,6 @@ def report(home: Home, since: float, own_run: str = "") -> dict[str, Any]:
     counts: dict[str, int] = {}
     for job in by_job:
         counts |= {status: counts.get(status, 0) + count for status, count in job["counts"].items()}
-    sent = outbox.outbox.c
-    undelivered = (sent.status == "pending") | (sent.status.in_(("failed", "unconfirmed")) & (sent.created_at >= since))
     asks = (runs.c.status == "waiting") & runs.c.reason.is_(None)
     return {
         "since": iso(since, home.zone),
@@ -46,7 +44,7 @@ def report(home: Home, since: float, own_run: str = "") -> dict[str, Any]:
         "jobs": by_job,
         "failed": _described(home, recent, _FAILED),
         "problems": _problems(home, recent),
-        "undelivered": outbox.deliveries(home, undelivered, limit=LISTED),
+        "undelivered": outbox.deliveries(home, outbox.UNDELIVERED, limit=LISTED),
         "approvals": [approvals.describe(home, approval) for approval in approvals.pending(home)],
         "waiting": _described(home, asks),
         "stalled": _described(home, runs.c.status.in_(set(OPEN) - {"queued", "running"}), ~asks),

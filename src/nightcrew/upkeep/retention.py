@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Table, exists, or_, select, tuple_
 
 from nightcrew.batch import steps
 from nightcrew.batch.tables import items
-from nightcrew.delivery.outbox import outbox
+from nightcrew.delivery.outbox import OWED, outbox
 from nightcrew.home import Home
 from nightcrew.memory.store import versions
 from nightcrew.runs.tables import runs
@@ -23,8 +23,8 @@ def prune(home: Home, before: float) -> Iterator[int]:
 
     part, later = outbox.alias(), versions.alias()
     loose = outbox.c.run_id.is_(None) & (outbox.c.created_at < before)
-    sending = exists().where(part.c.id == outbox.c.id, part.c.status == "pending")
-    yield from _sweep(home, outbox, [outbox.c.created_at, outbox.c.id, outbox.c.part], loose, ~sending)
+    owed = exists().where(part.c.id == outbox.c.id, part.c.status.in_(OWED))
+    yield from _sweep(home, outbox, [outbox.c.created_at, outbox.c.id, outbox.c.part], loose, ~owed)
 
     # A version ages from when it was replaced, so that the latest edit of an old memory can still be undone.
     replaced = exists().where(
@@ -34,10 +34,10 @@ def prune(home: Home, before: float) -> Iterator[int]:
 
 
 def _run_is_spent(before: float) -> ColumnElement[bool]:
-    """A tree stays whole while any of it is open, recent, has a message to send, or is needed by a job or batch."""
+    """A tree stays whole while any of it is open, recent, is undelivered, or is needed by a job or batch."""
     kin = runs.alias()
-    sending = exists().where(outbox.c.run_id == kin.c.id, outbox.c.status == "pending").correlate(kin)
-    live = or_(kin.c.finished_at.is_(None), kin.c.finished_at >= before, sending)
+    owed = exists().where(outbox.c.run_id == kin.c.id, outbox.c.status.in_(OWED)).correlate(kin)
+    live = or_(kin.c.finished_at.is_(None), kin.c.finished_at >= before, owed)
     ties = (kin.c.root == runs.c.root, kin.c.parent == runs.c.id, kin.c.id == runs.c.parent)
     needed = (
         runs.c.root.in_(select(jobs.c.conversation).where(jobs.c.conversation.is_not(None), jobs.c.status != "done")),

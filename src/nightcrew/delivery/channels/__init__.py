@@ -23,11 +23,14 @@ class Message:
 
 
 class RetryError(NightcrewError):
-    """It did not arrive, and may next time. `wait` is the service's own wish, in seconds."""
+    """It did not arrive, and may next time. `wait` is the service's own wish, in seconds.
 
-    def __init__(self, message: str, wait: float | None = None) -> None:
+    `attempts` is how many are worth making in all, if that is fewer than an outage gets.
+    """
+
+    def __init__(self, message: str, wait: float | None = None, *, attempts: int | None = None) -> None:
         super().__init__(message)
-        self.wait = wait
+        self.wait, self.attempts = wait, attempts
 
 
 class UnconfirmedError(NightcrewError):
@@ -35,7 +38,10 @@ class UnconfirmedError(NightcrewError):
 
 
 class Channel(Protocol):
-    """Making one raises UsageError if its settings cannot work."""
+    """Making one raises UsageError if its settings cannot work.
+
+    One that stands for several recipients may have `branches`: a route for each, which get the message in its place.
+    """
 
     repeatable: bool  # sending a part twice has the effect of once
 

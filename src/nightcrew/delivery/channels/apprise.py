@@ -2,23 +2,33 @@
 
 import asyncio
 import re
+from copy import copy
 
-from apprise import Apprise, NotifyFormat
+from apprise import Apprise, NotifyBase, NotifyFormat
 
-from nightcrew.delivery.channels import Message, Part, RetryError, required, settings_of
+from nightcrew.delivery.channels import Message, Part, RetryError, UnconfirmedError, required, settings_of
 from nightcrew.delivery.channels.http import pieces
 from nightcrew.delivery.routes import Route
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
+
+_RECIPIENT_LISTS = ("targets", "topics", "channels", "rooms")  # as Apprise's services name them
 
 
 class AppriseChannel:
     repeatable = False
 
     def __init__(self, home: Home, route: Route) -> None:
-        self._apprise = Apprise()
-        if not self._apprise.add(required(settings_of(home, route).url, route, "url")):
-            raise UsageError(f"config.yaml: channels.{route.channel[0]}.url is not a URL that Apprise knows.")
+        (name, target, _), services = route.channel, Apprise()
+        if not services.add(required(settings_of(home, route).url, route, "url")):
+            raise UsageError(f"config.yaml: channels.{name}.url is not a URL that Apprise knows.")
+        recipients = {f"#{number}": each for number, each in enumerate(_recipients(services), 1)}
+        if target and target.startswith("#") and target[1:].isdigit():
+            if target not in recipients:
+                raise UsageError(f"config.yaml: channels.{name}.url has no recipient {target}.")
+            recipients = {target: recipients[target]}
+        self.branches = [Route("notify", f"{name}:{each}") for each in recipients] if len(recipients) > 1 else []
+        self._apprise = Apprise(list(recipients.values()))
 
     def split(self, message: Message) -> list[Part]:
         # Each service has its own way to ping a room. An invisible character breaks the common ones.
@@ -30,4 +40,20 @@ class AppriseChannel:
         if not await asyncio.to_thread(
             self._apprise.notify, part["body"], part["title"], body_format=NotifyFormat.TEXT
         ):
+            if len(self._apprise[0]) > 1:
+                raise UnconfirmedError("Apprise could not reach every recipient. Give each a URL of its own.")
             raise RetryError("Apprise could not send it. Check the channel's URL.")
+
+
+def _recipients(services: Apprise) -> list[NotifyBase]:
+    """Apprise says only whether all got a message, so each URL, and each recipient in one, is taken by itself."""
+    found = []
+    for service in services:
+        lists = [name for name in _RECIPIENT_LISTS if isinstance(vars(service).get(name), list)]
+        if len(service) > 1 and len(lists) == 1 and len(listed := getattr(service, lists[0])) == len(service):
+            for recipient in listed:
+                found.append(copy(service))
+                setattr(found[-1], lists[0], [recipient])
+        else:
+            found.append(service)
+    return found

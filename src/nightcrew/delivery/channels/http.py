@@ -1,7 +1,9 @@
 """What the channels that speak HTTP share."""
 
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextvars import ContextVar
 from functools import cache
 from typing import Any
 
@@ -12,6 +14,7 @@ from nightcrew.errors import NightcrewError
 from nightcrew.text import one_line
 
 TIMEOUT = httpx2.Timeout(20, connect=10)
+_kept: ContextVar[Callable[[], httpx2.AsyncClient]] = ContextVar("kept")
 
 
 @cache
@@ -19,10 +22,28 @@ def _certificates() -> ssl.SSLContext:
     return httpx2.create_ssl_context()  # reading them takes longer than a send
 
 
+def _client() -> httpx2.AsyncClient:
+    return httpx2.AsyncClient(timeout=TIMEOUT, verify=_certificates())
+
+
+@asynccontextmanager
+async def kept_alive() -> AsyncIterator[None]:
+    """The posts within share a connection. Keep it short: on one that has gone stale, a message is left in doubt."""
+    async with AsyncExitStack() as stack:
+
+        @cache
+        def client() -> httpx2.AsyncClient:  # made in the first post, whose failure a wrong proxy setting then is
+            stack.push_async_callback((made := _client()).aclose)
+            return made
+
+        stack.callback(_kept.reset, _kept.set(client))
+        yield
+
+
 async def post(url: str, body: object, headers: dict[str, str] | None = None, **options: Any) -> httpx2.Response:
     """Tells a request that never left from one that may have been acted on. No error names the URL: it may be a key."""
     try:
-        async with httpx2.AsyncClient(timeout=TIMEOUT, verify=_certificates()) as client:
+        async with nullcontext(kept()) if (kept := _kept.get(None)) else _client() as client:
             return await client.post(url, json=body, headers=headers, **options)
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         raise RetryError(f"Cannot connect to {httpx2.URL(url).host}: {str(error) or type(error).__name__}.") from None

@@ -41,7 +41,9 @@ class Figures(Collector):
         home = self._home
         yield self._by_status("runs", runs, *STATUSES)
         yield self._by_status("jobs", jobs, "active", "paused", "done")
-        yield self._by_status("deliveries", outbox.outbox, "pending", "sent", "unconfirmed", "failed", "suppressed")
+        yield self._by_status(
+            "deliveries", outbox.outbox, "pending", "sent", "unconfirmed", "failed", "dismissed", "suppressed"
+        )
         spent = CounterMetricFamily("nightcrew_spend_usd", "What model calls have cost.", labels=["persona"])
         for persona in personas.ids(home):
             spent.add_metric([persona], ledger.spend(home, persona).lifetime / NANO)
@@ -97,6 +99,11 @@ def replace_overall_budget(home: Here, caps: Json) -> Json:
 @_closed.post("/api/deliveries/{id}/retry")
 def retry_delivery(home: Here, id: str) -> Json:
     return {"queued": outbox.retry(home, id)}
+
+
+@_closed.post("/api/deliveries/{id}/dismiss")
+def dismiss_delivery(home: Here, id: str) -> Json:
+    return {"dismissed": outbox.dismiss(home, id)}
 
 
 @_closed.post("/api/memory/{namespace}/versions/{version}/restore")

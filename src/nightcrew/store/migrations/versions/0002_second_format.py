@@ -12,6 +12,7 @@ STEPS: list[str] = [
     "event_queues",
     "staged_imports",
     "turns",
+    "outbox_lines",
 ]
 
 
