@@ -37,6 +37,7 @@ def read(path, **options):
         ("a.csv", "a,b,c,d\n1,2,3,4\n", [{"a": "1", "b": "2", "c": "3", "d": "4"}]),
         ("a.csv", "word\nword\na;b\n", [{"word": "word"}, {"word": "a;b"}]),
         ("a.csv", ",name\n0,Ann\n1,Bob\n", [{"column 1": "0", "name": "Ann"}, {"column 1": "1", "name": "Bob"}]),
+        ("a.csv", "Who,,Sums\na,b,c\nx,y,1\n", [{"a": "x", "b": "y", "c": "1"}]),
         ("a.csv", ",Title,\n,a,b\n,1,2\n", [{"a": "1", "b": "2"}]),
         ("a.jsonl", "[1, 2]\n[3]\n", [[1, 2], [3]]),
         ("a.jsonl", "\n\n".join(OBJECTS), ROWS),

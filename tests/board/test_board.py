@@ -7,6 +7,7 @@ import time_machine
 from nightcrew.board import cards
 from nightcrew.board.feature import advance
 from nightcrew.errors import UsageError
+from nightcrew.runs import lifecycle
 from tests.support.crew import eventually
 from tests.support.model import call, error
 
@@ -109,3 +110,22 @@ def test_waiting_cards_take_no_turn_to_write_and_start_in_rounds_by_priority(cre
     assert advance(crew.home) <= time.time()
     assert [cards.find(crew.home, card.id).lane for card in later] == ["ready", "running", "running"]
     assert (advance(crew.home), cards.find(crew.home, later[0].id).lane) == (None, "running")
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize("fault", ["stored", "internal"])
+def test_a_card_that_cannot_start_is_blocked_and_stops_no_other(crew, monkeypatch, fault):
+    first, bad, last = (cards.add(crew.home, title=title, lane="ready") for title in ("first", "bad", "last"))
+    submit = lifecycle.submit
+
+    def submit_then_fail(home, spec, **columns):
+        run = submit(home, spec, **columns)
+        return 1 / 0 if spec.prompt == "bad" else run
+
+    if fault == "stored":
+        crew.home.db.execute(cards.cards.update().where(cards.cards.c.id == bad.id).values(spec={"timeout": "soon"}))
+    monkeypatch.setattr(lifecycle, "submit", submit_then_fail)
+    advance(crew.home)
+    assert [cards.find(crew.home, card.id).lane for card in (first, bad, last)] == ["running", "blocked", "running"]
+    assert ("soon" if fault == "stored" else "ZeroDivisionError") in cards.find(crew.home, bad.id).result
+    assert len(crew.json("runs", "list")) == 2

@@ -2,7 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nightcrew.bus import mailboxes
+from nightcrew.bus import mailboxes, reading
+from nightcrew.runs import owners
 
 
 def texts(crew, name):
@@ -54,14 +55,14 @@ def test_a_full_mailbox_refuses_and_holds_up_no_other(crew, monkeypatch):
 
 
 def test_racing_senders_and_drains_keep_order_and_double_nothing(crew):
-    home = crew.home
+    home, me = crew.home, owners.me(crew.home)
     mailboxes.open_mailbox(home, "hub")
 
     def work(name):
         taken = []
         for number in range(20):
             mailboxes.send(home, name, "hub", {"n": number})
-            taken += mailboxes.drain(home, "hub") if number % 3 == 1 else []
+            taken += reading.drain(home, "hub", me) if number % 3 == 1 else []
         return taken
 
     with ThreadPoolExecutor() as pool:

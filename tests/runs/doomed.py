@@ -16,7 +16,7 @@ SIGNS = {
     "result": ("INSERT INTO events", "'result'"),
     "answer": ("INSERT INTO events", "The summary."),
     "end": ("INSERT INTO events", "'end'"),
-    "drain": ("DELETE FROM bus_messages",),
+    "drain": ("INSERT INTO events", "from the bus"),
     "sending": ("UPDATE outbox", "owner"),
     "sent": ("UPDATE outbox", "'sent', None, '77:"),
 }

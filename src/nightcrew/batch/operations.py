@@ -30,6 +30,7 @@ from nightcrew.text import read_text
 ITEM_LIMIT = 1_000_000
 MOST_CONCURRENT = 500
 DOUBTS_SHOWN = 5
+DRIVER_START = 10.0
 
 
 class Options(Strict):
@@ -234,7 +235,8 @@ def take_back(home: Home, batch_id: str, index: int, run_id: str) -> bool:
             return False
         batch = records.get(home, batch_id)
         if batch.status in ("waiting", "queued") and not batch.owner and not owners.is_stranded(home, batch.queue):
-            wake(home, batch.id)
+            if not batch.wake_at or time.time() - batch.wake_at > DRIVER_START:  # else one is on its way
+                wake(home, batch.id)
         elif not (batch.owner and owners.is_alive(home, batch.owner)):
             return False
         leave_to_driver(home, run_id)

@@ -93,7 +93,15 @@ def _header_at(rows: list[Row], wanted: Sequence[str]) -> int:
         return named[0]
     filled = [sum(map(bool, cells)) for _, cells in rows]
     usual = Counter(reversed(filled)).most_common(1)[0][0]
-    return next(at for at, count in enumerate(filled) if count > usual / 2 or _has_index(rows[at : at + 2]))
+    top = next(at for at, count in enumerate(filled) if count > usual / 2 or _has_index(rows[at : at + 2]))
+    return top + _groups_columns([cells for _, cells in rows[top:]])
+
+
+def _groups_columns(rows: list[list[str]]) -> bool:
+    """Merged cells leave gaps in a row that stands over the real header, whose words stand over numbers."""
+    if len(rows) < 3 or not rows[0][0] or all(rows[0]) or not all(rows[1]):
+        return False
+    return bool(odd_rows.numeric_columns(rows[2:])) and not odd_rows.numeric_columns(rows[1:2])
 
 
 def _has_index(rows: list[Row]) -> bool:

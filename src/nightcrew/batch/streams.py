@@ -15,8 +15,8 @@ CHUNK = 500_000
 LONGEST = 4_000_000  # characters of one line or one JSON value
 SAMPLE = 65_536
 _SPACE = re.compile(r"\s*")
-_AS_NUL = "nightcrew.nul"  # no text holds a NUL, so it can mark the place of bytes that do not fit
-codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
+_MISFIT = "\udfff"  # no decoded text holds half a pair, so it can mark the place of bytes that do not fit
+codecs.register_error("nightcrew.mark", lambda error: (_MISFIT, getattr(error, "end", 0)))
 
 
 def encoding_in(file: IO[bytes]) -> str:
@@ -30,16 +30,17 @@ def encoding_in(file: IO[bytes]) -> str:
 
 def chunks(file: IO[bytes], encoding: str, source: str) -> Iterator[str]:
     """The text from its start, with plain line ends. Only a line that is longer than LONGEST is split."""
-    with open(file.fileno(), encoding=encoding, errors=_AS_NUL, closefd=False) as text:
+    with open(file.fileno(), encoding=encoding, errors="nightcrew.mark", closefd=False) as text:
         text.seek(0)
         line = 1
         while chunk := _read(text):
-            if (bad := chunk.find("\0")) >= 0:
-                line += chunk.count("\n", 0, bad)
-                raise UsageError(
-                    f"{source}, line {line}: This is not a text file in {encoding}. "
-                    "Name its encoding with --encoding, or save it as UTF-8."
-                )
+            for mark, fault in (
+                ("\0", "It holds a NUL, so this is not a text file. Remove that"),
+                (_MISFIT, f"This is not text in {encoding}. Save it as UTF-8"),
+            ):
+                if (at := chunk.find(mark)) >= 0:
+                    line += chunk.count("\n", 0, at)
+                    raise UsageError(f"{source}, line {line}: {fault}, or name its encoding with --encoding.")
             if line == 1:
                 chunk = chunk.removeprefix("\ufeff")
                 if fenced := re.fullmatch(r"\s*```\w*\n(.*)\n```\s*", chunk, re.DOTALL):  # as copied from a chat
@@ -52,7 +53,7 @@ def _read(text: IO[str]) -> str:
     try:
         return text.read(CHUNK) + text.readline(LONGEST)
     except UnicodeError:  # UTF-16 with no mark of its byte order
-        return "\0"
+        return _MISFIT
 
 
 def lines(text: Iterable[str], source: str) -> Iterator[str]:

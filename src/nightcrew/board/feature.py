@@ -1,11 +1,13 @@
 """From card to run, and back."""
 
+import logging
 import time
 
 from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
 
 from nightcrew.board.cards import Card, cards, unfinished, where
-from nightcrew.errors import UsageError
+from nightcrew.errors import NightcrewError, StoreError
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle
 from nightcrew.runs.feature import Feature
@@ -20,6 +22,7 @@ _WAITING = (
     .order_by(cards.c.priority.desc(), cards.c.created_at)
 )
 _NOT_DONE = select(cards.c.id).where(cards.c.lane.not_in(("done", "archived")))
+log = logging.getLogger(__name__)
 
 
 class Board(Feature):
@@ -50,22 +53,33 @@ def advance(home: Home) -> float | None:
     not_done = set(home.db.values(_NOT_DONE))
     if free := [row["id"] for row in waiting if row["lane"] == "ready" and not_done.isdisjoint(row["depends_on"])]:
         with home.db.write():
-            for card in where(home, cards.c.id.in_(free[:CARDS_A_ROUND]), cards.c.lane == "ready"):
-                if not unfinished(home, card):
-                    _start(home, card)
+            for card_id in free[:CARDS_A_ROUND]:
+                _start_alone(home, card_id)
     return now if len(free) > CARDS_A_ROUND else min(times, default=None)
 
 
+def _start_alone(home: Home, card_id: str) -> None:
+    """Whatever goes wrong is undone, and recorded against this card."""
+    try:
+        with home.db.savepoint():
+            for card in where(home, cards.c.id == card_id, cards.c.lane == "ready"):
+                if not unfinished(home, card):
+                    _start(home, card)
+    except (StoreError, OperationalError):
+        raise
+    except Exception as error:
+        known = isinstance(error, NightcrewError)
+        log.error("Card %s could not start: %s", card_id, error, exc_info=not known)
+        result = home.env.mask(str(error) if known else f"Internal error: {error!r}")
+        home.db.execute(cards.update().where(cards.c.id == card_id).values(lane="blocked", run_id=None, result=result))
+
+
 def _start(home: Home, card: Card) -> None:
-    spec, this = card.run_spec, cards.update().where(cards.c.id == card.id)
+    spec = card.run_spec
     earlier = [
         f"Result of “{c.title}”:\n{clip(c.result, RESULT_SHARE)}"
         for c in where(home, cards.c.id.in_(card.depends_on))
         if c.result
     ]
-    try:
-        run = lifecycle.submit(home, spec.but(prompt="\n\n".join([spec.prompt, *earlier])), priority=card.priority)
-    except UsageError as error:
-        home.db.execute(this.values(lane="blocked", run_id=None, result=str(error)))
-    else:
-        home.db.execute(this.values(lane="running", run_id=run.id, result=None))
+    run = lifecycle.submit(home, spec.but(prompt="\n\n".join([spec.prompt, *earlier])), priority=card.priority)
+    home.db.execute(cards.update().where(cards.c.id == card.id).values(lane="running", run_id=run.id, result=None))

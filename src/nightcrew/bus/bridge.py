@@ -70,11 +70,11 @@ class Bridge:
         return [name for name in names if name in abroad and self._retry_at.get(name, 0) <= time.monotonic()]
 
     async def _forward(self, name: str) -> None:
-        for message in mailboxes.waiting(self._home, name, SENDS_PER_POLL):
+        for message in mailboxes.waiting(self._home, name, limit=SENDS_PER_POLL):
             if await self._send(message) is None:
                 self._retry_at[name] = time.monotonic() + RETRY_AFTER
                 return
-            mailboxes.acknowledge(self._home, message)
+            mailboxes.remove(self._home, message)
 
     async def _send(self, message: Message) -> Any:
         body = message.body | ({"hops": message.hops} if message.hops else {})

@@ -2,14 +2,16 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from nightcrew.batch.faults import shared_fault
 from nightcrew.bell import LONGEST_WAIT
-from nightcrew.bus import mailboxes
-from nightcrew.bus.tools import CAUTION, bus_broadcast, bus_drain, bus_peers, bus_send, drained, take
+from nightcrew.bus import mailboxes, reading
+from nightcrew.bus.tools import CAUTION, bus_broadcast, bus_drain, bus_peers, bus_send, drained, mailbox_of, take
 from nightcrew.errors import unknown
 from nightcrew.home import Home
 from nightcrew.policy import personas
 from nightcrew.runs.feature import Feature, Finding
 from nightcrew.runs.outcome import Outcome
+from nightcrew.runs.records import Run
 from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import Tool, as_text
@@ -22,6 +24,9 @@ class Bus(Feature):
         return (bus_send, bus_broadcast, bus_peers, bus_drain) if is_set_up else ()
 
     async def prepare(self, session: Session) -> None:
+        if earlier := [message["id"] for message in drained(session.journal.events)[-mailboxes.MAILBOX_LIMIT :]]:
+            name = mailboxes.own_name(session.home, mailbox_of(session))
+            reading.hold_again(session.home, name, session.run.id, earlier)
         watches = session.spec.notes.get("bus", {}).get("watch")
         if not session.begun and (watches or _is_chat(session)):
             # Attachments last only as long as this process, so they are built from the journal.
@@ -33,6 +38,12 @@ class Bus(Feature):
             with session.journal.transaction():
                 if messages := _take(session):
                     session.journal.add("user", text="[Messages arrived on the bus.]", attached=[_framed(messages)])
+
+    def finished(self, home: Home, run: Run) -> None:
+        if run.status == "succeeded":
+            reading.acknowledge(home, run.id)
+        else:  # a spent budget or a bad key is no fault of the messages
+            reading.release(home, run.id, failed=not shared_fault(home, run))
 
     async def serve(self, home: Home) -> None:
         while True:
@@ -49,6 +60,9 @@ class Bus(Feature):
             full = (count := mailboxes.unread(home, name)) >= mailboxes.MAILBOX_LIMIT
             if full or name == home.config.bus.name:
                 yield Finding("bus", "warning" if full else "ok", f"The mailbox '{name}' has {count:,} unread.")
+            if aside := mailboxes.unread(home, name, mailboxes.SET_ASIDE):
+                advice = f"Read them with `nightcrew bus drain --as {name}`."
+                yield Finding("bus", "warning", f"The mailbox '{name}' has {aside:,} that kept failing. {advice}")
 
 
 def _is_chat(session: Session) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import JSON, Boolean, Column, Index, Integer, String, Table, func, select
+from sqlalchemy import JSON, Boolean, Column, ColumnElement, Index, Integer, String, Table, func, select
 
 from nightcrew.errors import ConflictError, NotFoundError, UsageError, suggest
 from nightcrew.home import Home
@@ -19,7 +19,8 @@ from nightcrew.text import clip
 SOURCE = "peer-bus"
 MESSAGE_LIMIT = 50_000  # characters of a body, as JSON
 MAILBOX_LIMIT = 10_000  # unread messages
-DRAIN_ROOM = 60_000  # what a model gets at once: below the size at which a result is cut, which would lose messages
+# How many a drain takes, by their failures, so that a bad one ends up alone. After the last it is set aside.
+GROUPS = (300, 10, 1, 1)
 NETWORK = "*"  # where a broadcast waits for the bridge
 
 mailboxes = Table(
@@ -38,8 +39,13 @@ messages = Table(
     Column("body", JSON, nullable=False),
     Column("hops", Integer, nullable=False),  # how often it has been passed on
     Column("sent_at", Time, nullable=False),
+    Column("holder", String, index=True),  # who has drained it, and is not done with it
+    Column("failures", Integer, nullable=False, server_default="0"),
     Index("bus_messages_by_mailbox", "mailbox", "seq"),
 )
+FREE = messages.c.holder.is_(None)
+READABLE = FREE & (messages.c.failures < len(GROUPS))
+SET_ASIDE = FREE & ~READABLE
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,8 @@ class Message:
     body: Any
     hops: int
     sent_at: float
+    holder: str | None
+    failures: int
 
     @property
     def text(self) -> str:
@@ -91,8 +99,8 @@ def known(home: Home) -> dict[str, bool]:
     return dict(sorted((found | ({own_name(home): False} if bus.name or bus.mcp_server else {})).items()))
 
 
-def unread(home: Home, name: str) -> int:
-    return int(home.db.value(select(func.count()).where(messages.c.mailbox == name)))
+def unread(home: Home, name: str, which: ColumnElement[bool] = READABLE) -> int:
+    return int(home.db.value(select(func.count()).where(messages.c.mailbox == name, which)))
 
 
 def peers(home: Home, name: str | None) -> dict[str, Any]:
@@ -133,28 +141,13 @@ def next_hop(held: Sequence[tuple[str, int]], to: str | None) -> int:
     return max(counts, default=-1) + 1
 
 
-def drain(home: Home, name: str | None, room: int | None = None) -> list[Message]:
-    """Take the oldest messages that fit in `room` characters, or all. They are gone once the transaction commits."""
-    with home.db.write():
-        name = open_mailbox(home, name)
-        taken: list[Message] = []
-        for message in waiting(home, name, limit=room and room // 200):
-            if room is not None and (room := room - len(as_text(message.described()))) < 0 and taken:
-                break
-            taken.append(message)
-        if taken:
-            acknowledge(home, taken[-1])
-    return taken
-
-
-def waiting(home: Home, name: str, limit: int | None = None) -> list[Message]:
-    query = select(messages).where(messages.c.mailbox == name).order_by(messages.c.seq).limit(limit)
+def waiting(home: Home, name: str, which: ColumnElement[bool] = FREE, limit: int | None = None) -> list[Message]:
+    query = select(messages).where(messages.c.mailbox == name, which).order_by(messages.c.seq).limit(limit)
     return [Message(**row) for row in home.db.rows(query)]
 
 
-def acknowledge(home: Home, last: Message) -> None:
-    """Remove this message, and those before it in its mailbox."""
-    home.db.execute(messages.delete().where(messages.c.mailbox == last.mailbox, messages.c.seq <= last.seq))
+def remove(home: Home, message: Message) -> None:
+    home.db.execute(messages.delete().where(messages.c.seq == message.seq))
 
 
 def put(home: Home, mailbox: str, sender: str, body: Any, hops: int, message_id: str | None = None) -> None:

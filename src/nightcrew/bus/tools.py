@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from nightcrew.bus import mailboxes
+from nightcrew.bus import mailboxes, reading
 from nightcrew.bus.mailboxes import Message
 from nightcrew.errors import NotFoundError
 from nightcrew.runs import journal, records
@@ -33,7 +33,7 @@ def mailbox_of(session: Session) -> str | None:
 
 def take(session: Session) -> list[Message]:
     """Drain into the journal. Call it inside one of the journal's transactions."""
-    taken = mailboxes.drain(session.home, mailbox_of(session), mailboxes.DRAIN_ROOM)
+    taken = reading.drain(session.home, mailbox_of(session), session.run.id)
     if taken:
         senders = ", ".join(dict.fromkeys(message.sender for message in taken))
         kept = [message.described() | {"hops": message.hops} for message in taken]

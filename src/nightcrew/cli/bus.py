@@ -1,12 +1,13 @@
 """`bus`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nightcrew.app import open_home
-from nightcrew.bus import mailboxes
+from nightcrew.bus import mailboxes, reading
 from nightcrew.cli.common import Json, print_json, print_table, say, tell, text_or_stdin, warn
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
 
@@ -37,12 +38,14 @@ def broadcast(text: Text, name: As = None, json: Json = False) -> None:
 @app.command()
 def drain(name: As = None, json: Json = False) -> None:
     """Print the unread messages, oldest first, and take them out of the mailbox."""
-    taken = mailboxes.drain(open_home(), name)
-    if json:
-        return print_json([message.described() for message in taken])
-    for message in taken:
-        say(f"{message.sender}: " + message.text.replace("\n", "\n  "))
-    if not taken:
+    with reading.everything(open_home(), name) as taken:
+        if json:
+            print_json([message.described() for message in taken])
+        else:
+            for message in taken:
+                say(f"{message.sender}: " + message.text.replace("\n", "\n  "))
+        sys.stdout.flush()  # while a reader that has gone still leaves them in the mailbox
+    if not (taken or json):
         tell("No messages.")
 
 
@@ -54,8 +57,14 @@ def peers(name: As = None, json: Json = False) -> None:
     if json:
         return print_json(names)
     bridged = mailboxes.known(home)
-    rows = [(peer, "peerbus" if bridged[peer] else "here", mailboxes.unread(home, peer)) for peer in names]
-    print_table(("name", "where", "waiting"), rows, "No peers. `nightcrew bus drain --as NAME` opens a mailbox.")
+
+    def counts(peer: str) -> list[int]:
+        return [mailboxes.unread(home, peer, which) for which in (mailboxes.READABLE, mailboxes.SET_ASIDE)]
+
+    rows = [(peer, "peerbus" if bridged[peer] else "here", *counts(peer)) for peer in names]
+    print_table(
+        ("name", "where", "waiting", "set aside"), rows, "No peers. `nightcrew bus drain --as NAME` opens a mailbox."
+    )
 
 
 @app.command()

@@ -24,7 +24,7 @@ def mcp(
     home, groups = open_home(), tools.replace(",", " ").split()
     if persona:
         memory = memory or personas.examine(home, persona)[0].memory.namespace
-    server = build_server(home, groups, memory, name=name, persona=persona, cwd=str(Path.cwd()))
+    server = build_server(home, groups, memory, name=name, persona=persona, cwd=str(Path.cwd()), stdio=True)
     if name and "bus" in groups:
         mailboxes.open_mailbox(home, name)
-    asyncio.run(serve_stdio(server))
+    asyncio.run(serve_stdio(home, server))

@@ -1,6 +1,8 @@
 """The MCP server, for any transport. Importing this takes a second."""
 
 import inspect
+import select
+import sys
 from collections.abc import Iterable
 from importlib.metadata import version
 from typing import Any
@@ -9,11 +11,12 @@ from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-from nightcrew.bus import mailboxes
+from nightcrew.bus import mailboxes, reading
 from nightcrew.errors import NightcrewError, UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.policy import audit
 from nightcrew.remote.faults import RefusedError
+from nightcrew.runs import owners
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import FunctionTool, as_text
 from nightcrew.serving.tools import GROUPS, Caller, Tools
@@ -27,6 +30,7 @@ def build_server(
     name: str | None = None,
     persona: str | None = None,
     cwd: str = "/",
+    stdio: bool = False,
 ) -> Server[Any]:
     """Serve these groups to the agent called `name`, which is also its mailbox. Its jobs get `persona` and `cwd`."""
     rights = RunSpec(creator=f"mcp:{mailboxes.own_name(home, name)}", memory=memory, persona=persona, cwd=cwd)
@@ -34,7 +38,7 @@ def build_server(
     for group in groups:
         if group not in GROUPS:
             raise unknown("group of tools", group, GROUPS)
-        tools |= GROUPS[group](Caller(home, name, rights))
+        tools |= GROUPS[group](Caller(home, name, stdio, rights))
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=[_listed(name, tool) for name, tool in tools.items()])
@@ -63,9 +67,13 @@ def build_server(
     return Server("nightcrew", version=version("nightcrew"), on_list_tools=list_tools, on_call_tool=call_tool)
 
 
-async def serve_stdio(server: Server[Any]) -> None:
+async def serve_stdio(home: Home, server: Server[Any]) -> None:
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
+    # A client that takes its leave closes our input and waits. One that dies closes our output too.
+    (output := select.poll()).register(sys.stdout, select.POLLERR)
+    if not output.poll(100):
+        reading.acknowledge(home, owners.me(home))
 
 
 def _listed(name: str, tool: FunctionTool) -> types.Tool:

@@ -8,6 +8,7 @@ down_revision = "0001"
 STEPS: list[str] = [
     # Modules of `format2`, each with an `upgrade()`.
     "batches",
+    "bus",
     "job_ids",  # before any step that moves a run's notes
     "event_queues",
     "staged_imports",
