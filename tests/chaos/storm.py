@@ -1,19 +1,24 @@
-"""Many runs under seeded kills, freezes, model errors and chat outages: `python -m tests.chaos.storm --help`.
+"""Many runs under seeded kills, freezes, full disks, clock jumps and outages: `python -m tests.chaos.storm --help`.
 
 The verdict rests on what the model, the chat and the files saw. nightcrew's own word counts only as an admission:
 that a run failed, or that a delivery is in doubt.
 """
 
 import argparse
+import os
 import random
 import re
+import resource
 import signal
+import struct
 import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import psutil
 
 from nightcrew.errors import ConflictError
 from nightcrew.policy import approvals
@@ -29,6 +34,9 @@ from tests.support.model import Say, ScriptedModel, call, error
 from tests.support.postgres import Postgres
 
 DEAD_AFTER = 4
+UNLIMITED = resource.RLIM_INFINITY
+YEAR = 365 * 86400
+LARGEST_FILE = 40_000  # on a full disk: too little for the database, and enough for `effects`
 USAGE = {"prompt_tokens": 500, "completion_tokens": 200}
 CALL_USD = (500 * 3 + 200 * 15) / 1e6
 UNGUARDED = """
@@ -58,6 +66,10 @@ class Storm:
             for crew in self.crews:
                 stack.callback(crew.close)
             self.crew, self.hosts = self.crews[0], self.crews[-3:]
+            self.clock = Path(folder, "clock")
+            self.clock.write_bytes(bytes(8))
+            ticking = ("--name", "tick", "--schedule", "every 2s", "--script", "echo >> ticks; echo '[SILENT]'")
+            assert self.crew("cron", "add", *ticking, "--workdir", self.crew.work).code == 0
             model.says(self._reply)
             self._rage()
             return list(self._broken_promises()), self.tally
@@ -93,23 +105,26 @@ class Storm:
 
     def _start(self, host):
         program = ("-m", "nightcrew") if self.guard else ("-c", UNGUARDED)
-        env = {"NIGHTCREW_MACHINE": host.path.parent.name}
+        paths = ":".join(filter(None, [str(Path(__file__).with_name("clock")), os.environ.get("PYTHONPATH")]))
+        env = {"NIGHTCREW_MACHINE": host.path.parent.name, "STORM_CLOCK": str(self.clock), "PYTHONPATH": paths}
         return host.spawn("daemon", "run", "--quiet", program=program, env=env, stdout=None, stderr=None)
 
     def _rage(self):
         daemons = [self._start(host) for host in self.hosts]
         for round_ in range(self.kills):
             self.chats.fault = (lambda _: Response(502)) if round_ % 4 == 1 else (lambda _: None)
-            effects = self._effects()
-            self._submit(range(round_, self.runs, self.kills))
-            self._decide()
-            self._await_an_effect_after(effects)
+            numbers, victim = range(round_, self.runs, self.kills), self.dice.randrange(len(daemons))
+            self._set_going(numbers[::2])
+            if round_ % 5 == 0:
+                self._fill_the_disk_of(daemons[victim])
+            elif round_ % 5 in (1, 3):
+                self._jump_the_clock(YEAR if round_ % 5 == 1 else -YEAR)
+            self._set_going(numbers[1::2])
             time.sleep(self.dice.uniform(0.1, 1.0))
-            victim = self.dice.randrange(len(daemons))
             if round_ % 5 == 2:
-                daemons[victim].send_signal(signal.SIGSTOP)
+                for_its_tree(daemons[victim], lambda process: process.send_signal(signal.SIGSTOP))
                 time.sleep(DEAD_AFTER + 2 if self.database_url else 1)
-                daemons[victim].send_signal(signal.SIGCONT)
+                for_its_tree(daemons[victim], lambda process: process.send_signal(signal.SIGCONT))
                 time.sleep(self.dice.uniform(0.3, 1.5))
                 self.tally["freezes"] += 1
             daemons[victim].kill()
@@ -124,13 +139,31 @@ class Storm:
             self._decide()
             time.sleep(0.3)
 
+    def _fill_the_disk_of(self, daemon):
+        if hasattr(psutil.Process, "rlimit"):  # only Linux can limit another process
+            for_its_tree(daemon, lambda each: each.rlimit(resource.RLIMIT_FSIZE, (LARGEST_FILE, UNLIMITED)))
+            time.sleep(3)
+            for_its_tree(daemon, lambda each: each.rlimit(resource.RLIMIT_FSIZE, (UNLIMITED, UNLIMITED)))
+            self.tally["full disks"] += 1
+
+    def _jump_the_clock(self, seconds):
+        """And back. It is that of every daemon and its children, and not that of PostgreSQL."""
+        for ahead, pause in ((seconds, 3), (0, 0)):
+            with self.clock.open("r+b") as file:
+                file.write(struct.pack("q", ahead))
+            time.sleep(pause)
+        self.tally["clock jumps"] += 1
+
     def _effects(self):
         return written(self.crew.work / "effects").split()
 
-    def _await_an_effect_after(self, effects):
+    def _set_going(self, numbers):
         """So that the blow lands on work in progress. A round whose runs the cap has stopped has none."""
+        effects = self._effects()
+        self._submit(numbers)
+        self._decide()
         with suppress(AssertionError):
-            eventually(lambda: len(self._effects()) > len(effects))
+            eventually(lambda: len(self._effects()) > len(effects), 30)
 
     def _submit(self, numbers):
         for n in numbers:
@@ -159,6 +192,7 @@ class Storm:
         yield from (f"{step} ran though it was denied" for step in self.denied & effects.keys())
         if (billed := self.tally["thrifty calls"] * CALL_USD) > self.cap:
             yield f"${billed:.4f} was billed under a cap of ${self.cap:.4f}"
+        yield from self._untold()
         shown = {run["prompt"]: run for run in self.crew.json("runs", "list", "--limit", 10 * self.runs)}
         for task in map(str, range(self.runs)):
             run = shown.get(f"Task {task}", {"status": "lost", "reason": None, "error": None})
@@ -168,6 +202,19 @@ class Storm:
                 yield f"Task {task} is {run['status']}: {run['error']}"
             else:
                 yield from self._unaccounted(task, run, effects, arrived)
+
+    def _untold(self):
+        ticks = written(self.crew.work / "ticks")
+        try:
+            eventually(lambda: written(self.crew.work / "ticks") != ticks, 30)
+        except AssertionError:
+            yield "The job that is due every two seconds has fallen silent"
+        page = self.crew.json("report", "--since", "1000d")
+        billed = (self.tally["thrifty calls"] + self.tally["other calls"]) * CALL_USD
+        if page["known_cost_usd"] < billed - 1e-9:
+            yield f"${billed:.4f} was billed, and ${page['known_cost_usd']:.4f} recorded"
+        if self.tally["full disks"] and not self.database_url and not page["disk_full_at"]:
+            yield "The report says nothing of the full disk"
 
     def _unaccounted(self, task, run, effects, arrived):
         if f"Result {task}" in arrived:
@@ -180,6 +227,15 @@ class Storm:
             step = step.replace("-spawn", ".child-plain")
             if step not in effects.keys() | self.denied | self.told_unknown:
                 yield f"{step} never happened, and the model was not told so"
+
+
+def for_its_tree(daemon, act):
+    root = psutil.Process(daemon.pid)
+    with suppress(psutil.NoSuchProcess):
+        act(root)  # first, so that it starts no child which is passed over
+        for child in root.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                act(child)
 
 
 def effects_of(task):
