@@ -65,6 +65,8 @@ def read_text(path: Path, limit: int = FILE_LIMIT) -> str:
 def unseen_fault(text: str) -> str:
     """A sentence for a file that cannot be parsed, if pasting left characters in it that look right and are not."""
     for number, line in enumerate(text.split("\n"), 1):
+        if line.startswith("```"):
+            return f" Line {number} is a Markdown fence: take it out, with the one that closes it."
         if found := re.search(r"(?:^|[:=]) *([\xa0\u201c\u201d\u2018\u2019])", line):
             what = "a no-break space" if found[1].isspace() else "a curly quote"
             return f" Line {number} holds {what}: type a plain one in its place."

@@ -32,6 +32,18 @@ def test_set_keeps_the_rest_of_config_yaml(crew, text, encoding, newline):
     assert "monthly_usd" not in config.read_text()
 
 
+@pytest.mark.parametrize("others", ["", "timezone: UTC  # here\n"])
+@pytest.mark.parametrize("block", [False, True])
+def test_the_cap_of_a_new_home_is_changed_and_lifted_with_every_comment_kept(crew, others, block):
+    (config := crew.path / "config.yaml").unlink()
+    crew("init")
+    text = config.read_text() + others
+    config.write_text(text.replace(" {daily_usd: 10}", "\n  daily_usd: 10") if block else text)
+    for typed, cap in (("5", 5), ("none", None), ("7", 7)):
+        assert crew.json("budget", "set", "--daily", typed)["budget"].get("daily_usd") == cap
+        assert re.findall("#.*", config.read_text()) == re.findall("#.*", text)
+
+
 @pytest.mark.parametrize("budget", ["budget:\n  daily_usd: 1\n", "budget: {daily_usd: 1, monthly_usd: 9}\n", ""])
 def test_removing_the_last_cap_leaves_nothing_behind(crew, budget):
     (crew.path / "config.yaml").write_text(OTHERS + budget)

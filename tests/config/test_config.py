@@ -31,6 +31,7 @@ from tests.support.model import KEY, call
         ("budget:\n  daily_usd:", ":2: budget.daily_usd: This key has no value"),
         ("budget: {daily_usd}", "budget.daily_usd: This key has no value"),
         ("database_url:", "database_url: This key has no value"),
+        ("```yaml\nmodel: a\n```", "Line 1 is a Markdown fence"),
         ("budgte:", "Did you mean 'budget'?"),
         ("budgte: null", "Did you mean 'budget'?"),
         ("channels:\n  telegram:", ":2: channels.telegram: This key has no value"),
@@ -71,6 +72,25 @@ def test_a_number_may_come_from_a_variable_and_an_empty_key_is_left_out(crew, mo
     monkeypatch.setenv("AT_ONCE", "7")
     (crew.path / "config.yaml").write_text("channels:\ndaemon:\n  concurrency: ${AT_ONCE}\n")
     assert crew.home.config.daemon.concurrency == 7
+
+
+def test_text_that_looks_like_a_number_stays_as_typed(crew):
+    (crew.path / "config.yaml").write_text("mcp_servers: {a: {command: uvx, args: [-p, 3.10], env: {PIN: 0123}}}")
+    server = crew.home.config.mcp_servers["a"]
+    assert (server.args, server.env) == (["-p", "3.10"], {"PIN": "0123"})
+
+
+@pytest.mark.parametrize("line", ["OTHER: hush-hush", "OTHER='hush-hush", "OTHER=\u201chush-hush\u201d"])
+def test_a_line_of_dotenv_that_would_be_lost_is_named_and_not_shown(crew, line):
+    (crew.path / ".env").write_text(f"WORK_KEY={KEY}\n\n{line}\n")
+    ran = crew("run", "Go")
+    assert (ran.code, ".env:3: " in ran.err, "hush" in ran.err, crew("runs", "list").code) == (2, True, False, 0)
+
+
+def test_a_pasted_rule_that_would_match_nothing_is_refused(crew):
+    persona = '[persona]\nid = "default"\napproval.deny = ["shell_exec(rm\xa0*)"]\n'
+    (crew.path / "personas" / "default.toml").write_text(persona)
+    assert "no-break space" in crew("run", "Go").err
 
 
 def test_settings_are_read_as_meant(crew):

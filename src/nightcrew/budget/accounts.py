@@ -1,6 +1,5 @@
 """Showing and changing budgets. With no persona, it is the budget over all personas."""
 
-import re
 from collections.abc import Mapping
 from datetime import timedelta
 from io import StringIO
@@ -9,7 +8,6 @@ from typing import Any
 from nightcrew.budget import ledger, meter
 from nightcrew.budget.caps import budget_of
 from nightcrew.config.fields import parse
-from nightcrew.config.load import read_yaml
 from nightcrew.config.settings import Budget
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
@@ -95,39 +93,40 @@ def _edit_persona(home: Home, persona: str, values: dict[str, Any]) -> None:
 
 
 def _edit_config(home: Home, values: dict[str, Any]) -> None:
-    """Only the lines of `budget` are written anew, for a YAML writer would restyle the others."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
+    from ruamel.yaml import YAML, CommentedMap
+    from ruamel.yaml.util import load_yaml_guess_indent
 
     path, yaml = home.path / "config.yaml", YAML()
+    text = read_text(path) if path.exists() else ""
     yaml.preserve_quotes, yaml.width = True, 4096
-    document, text = (read_yaml(path), read_text(path)) if path.exists() else (None, "")
-    lines = text.splitlines(keepends=True)
-    if document is not None and document.fa.flow_style():
-        first, last = 0, len(lines)
-    elif document and "budget" in document:
-        first = document.lc.key("budget")[0]
-        last = min((line for line, *_ in document.lc.data.values() if line > first), default=len(lines))
-        while lines[last - 1].startswith(("#", "\n")):  # these belong to the next key
-            last -= 1
+    _, indent, offset = load_yaml_guess_indent(text)
+    yaml.indent(mapping=indent if offset is None else None, sequence=indent, offset=offset)
+    document, written = yaml.load(text), StringIO()
+    if document is None:  # a round trip drops a file of comments alone
+        document = CommentedMap()
+        written.write(f"{text.rstrip()}\n".lstrip())
+    budget = document["budget"] = document.get("budget") or CommentedMap()
+    budget.update({key: value for key, value in values.items() if value is not None})
+    orphans = [note for key, value in values.items() if value is None for note in _remove(budget, key)]
+    keys = list(document)
+    following = keys[keys.index("budget") + 1 :]
+    if not budget:
+        orphans = _remove(document, "budget") + orphans
+    if following:
+        notes = document.ca.items.setdefault(following[0], [None] * 4)
+        notes[1], orphans = orphans + (notes[1] or []), []
+    if document:
+        yaml.dump(document, written)
     else:
-        lines = [f"{text.rstrip()}\n\n"] if text.strip() else []
-        first = last = len(lines)
-    try:
-        part = yaml.load("".join(lines[first:last])) or {}
-        budget = part["budget"] = part.get("budget") or {}
-        # Deleting a key would take the comments below it along, so it is emptied here and cut from the text below.
-        budget.update({key: value for key, value in values.items() if value is not None or key in budget})
-        yaml.dump(part, written := StringIO())
-        yaml.load(text := "".join([*lines[:first], _without_empty_keys(written.getvalue()), *lines[last:]]))
-    except YAMLError:
-        raise UsageError(f"{path}: Its YAML is too intricate to edit safely. Set `budget` there by hand.") from None
-    replace_file(path, text.removesuffix("\n") if text.endswith("\n\n") else text)
+        orphans = [*((document.ca.comment or [None, None])[1] or []), *orphans, *document.ca.end]
+    replace_file(path, written.getvalue() + "".join(note.value for note in orphans))
 
 
-def _without_empty_keys(text: str) -> str:
-    """Their comments stay. A `budget` with nothing left in it goes too."""
-    keys = "|".join(Budget.model_fields)
-    text = re.sub(rf"(?m)^ +(?:{keys}): *\n|(?<= )(?:{keys}): +(?=#)", "", text)
-    text = re.sub(rf"\b(?:{keys}): null(?:, )?", "", text).replace(", }", "}")
-    return re.sub(r"\Abudget:(?: \{\})?\n\Z", "", text)
+def _remove(mapping: Any, key: str) -> list[Any]:
+    """Take a key out, and return the comments that ruamel would drop with it: all those up to the next key."""
+    slots = mapping.ca.items.pop(key, [])
+    mapping.pop(key, None)
+    notes = [note for slot in slots if slot for note in (slot if isinstance(slot, list) else [slot])]
+    for note in notes:
+        note.value, note.column = note.value.removeprefix("\n"), 0
+    return notes

@@ -94,10 +94,11 @@ class Section(Strict):
     @field_validator("*", mode="wrap")
     @classmethod
     def _substitute(cls, value: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Any:
-        if info.context is None or any(_models_in(cls.model_fields[str(info.field_name)].annotation)):
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if info.context is None or any(_models_in(kind)):
             return validate(value)
         try:
-            value = _substituted(value, info.context)
+            value = _substituted(_as_typed(value) if _is_text(kind) else value, info.context)
         except KeyError as error:
             return Unknown(
                 f"config.yaml: '{info.field_name}' needs ${{{error.args[0]}}}, which is not set. "
@@ -110,6 +111,24 @@ class Section(Strict):
         if type(value) is Unknown:
             raise UsageError(value.why)
         return value
+
+
+def _is_text(annotation: Any) -> bool:
+    """Whether it holds text, and nothing that would take a number as one."""
+    return annotation is str or (Any not in get_args(annotation) and any(map(_is_text, get_args(annotation))))
+
+
+def _as_typed(value: Any) -> Any:
+    """YAML takes 3.10 and 0123 for numbers, but ruamel remembers how they were written."""
+    if isinstance(value, list):
+        return [_as_typed(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _as_typed(item) for key, item in value.items()}
+    if isinstance(value, int | float) and type(value) not in (int, float, bool):
+        from ruamel.yaml import YAML
+
+        return YAML().representer.represent_data(value).value
+    return value
 
 
 def _substituted(value: Any, variables: Mapping[str, str]) -> Any:

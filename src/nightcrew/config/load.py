@@ -23,10 +23,10 @@ class Loaded(NamedTuple):
 
 def load(config_path: Path, dotenv_path: Path, token_path: Path) -> Loaded:
     text = read_text(config_path) if config_path.exists() else ""
-    variables = _read_dotenv(dotenv_path) if dotenv_path.exists() else {}
+    variables, fault = _read_dotenv(dotenv_path) if dotenv_path.exists() else ({}, None)
     variables |= {"NIGHTCREW_TOKEN": token_path.read_text().strip()} if token_path.exists() else {}
     try:
-        document, fault = parse_yaml(text, config_path, blank=BLANK), None
+        document = parse_yaml(text, config_path, blank=BLANK)
     except UsageError as error:
         document, fault = _readable_keys(text, config_path), str(error)
     raw = {} if document in (None, BLANK) else document
@@ -112,7 +112,19 @@ def line_of(node: Any, path: tuple[str | int, ...]) -> int:
     return line + 1
 
 
-def _read_dotenv(path: Path) -> dict[str, str]:
+def _read_dotenv(path: Path) -> tuple[dict[str, str], str | None]:
+    """The variables, and the first line that would be lost or misread. It is not quoted, as it may hold a secret."""
     from dotenv import dotenv_values
+    from dotenv.parser import parse_stream
 
-    return {name: value for name, value in dotenv_values(stream=StringIO(read_text(path))).items() if value}
+    text, good, faults = read_text(path), [], []
+    for entry in parse_stream(StringIO(text)):
+        written, line = entry.original
+        place = f"{path}:{line + written.count(chr(10), 0, len(written) - len(written.lstrip()))}"
+        if entry.error:
+            faults.append(f"{place}: This line cannot be read. Write NAME=value, and close each quote.")
+        elif re.match(r"[^=#]*=\s*[\u201c\u2018]", written):
+            faults.append(f"{place}: This value starts with a curly quote: type a plain one in its place.")
+        good.append("" if entry.error else written)
+    values = dotenv_values(stream=StringIO("".join(good)))
+    return {name: value for name, value in values.items() if value}, next(iter(faults), None)

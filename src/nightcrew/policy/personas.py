@@ -24,6 +24,8 @@ _BUILT_IN = Path(__file__).with_name("built_in")
 
 
 def _readable(texts: list[str]) -> list[str]:
+    if pasted := next((text for text in texts if "\xa0" in text), None):  # it looks right, and would match nothing
+        raise ValueError(f"'{pasted}' holds a no-break space: type a plain one in its place.")
     try:
         read_rules(texts)
     except UsageError as error:
