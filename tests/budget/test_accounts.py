@@ -15,6 +15,7 @@ OTHERS = "# Mine.\nfallback_models:\n    - 'ollama:a'   # spare\n"
         "",
         "# Only a comment.",
         OTHERS,
+        f"database_url: null\n{OTHERS}",
         f"budget:\n# Nothing yet.\n{OTHERS}",
         f"budget: {{daily_usd: 1}}  # tight\n\n{OTHERS}",
         f"budget:\n  # Why.\n  daily_usd: 1  # tight\n  monthly_usd: 9\n\n{OTHERS}",

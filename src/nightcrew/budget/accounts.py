@@ -8,6 +8,7 @@ from typing import Any
 from nightcrew.budget import ledger, meter
 from nightcrew.budget.caps import budget_of
 from nightcrew.config.fields import parse
+from nightcrew.config.load import settings_writer
 from nightcrew.config.settings import Budget
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
@@ -93,12 +94,11 @@ def _edit_persona(home: Home, persona: str, values: dict[str, Any]) -> None:
 
 
 def _edit_config(home: Home, values: dict[str, Any]) -> None:
-    from ruamel.yaml import YAML, CommentedMap
+    from ruamel.yaml import CommentedMap
     from ruamel.yaml.util import load_yaml_guess_indent
 
-    path, yaml = home.path / "config.yaml", YAML()
+    path, yaml = home.path / "config.yaml", settings_writer()
     text = read_text(path) if path.exists() else ""
-    yaml.preserve_quotes, yaml.width = True, 4096
     _, indent, offset = load_yaml_guess_indent(text)
     yaml.indent(mapping=indent if offset is None else None, sequence=indent, offset=offset)
     document, written = yaml.load(text), StringIO()

@@ -12,6 +12,7 @@ from nightcrew.config.settings import Config
 from nightcrew.errors import UsageError
 from nightcrew.text import read_text, unseen_fault
 
+_NULL = "tag:yaml.org,2002:null"
 _OF_THE_DATABASE = re.compile(r"(?im)^[^#\n]*(database|postgres\S*://|db_url)")
 
 
@@ -86,7 +87,7 @@ def parse_yaml(text: str, path: Path, blank: object = None) -> Any:
     class Constructor(RoundTripConstructor):
         pass
 
-    Constructor.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if node.value else blank)
+    Constructor.add_constructor(_NULL, lambda _, node: None if node.value else blank)
     yaml = YAML()
     yaml.Constructor = Constructor
     try:
@@ -100,6 +101,19 @@ def parse_yaml(text: str, path: Path, blank: object = None) -> Any:
         ) from None
     except (YAMLError, RecursionError, ValueError) as error:
         raise UsageError(f"{path}: This is not valid YAML: {str(error).splitlines()[0]}.") from None
+
+
+def settings_writer() -> Any:
+    """ruamel's round trip, but `null` stays `null`: the blank that it would write is refused."""
+    from ruamel.yaml import YAML, RoundTripRepresenter
+
+    class Representer(RoundTripRepresenter):
+        pass
+
+    Representer.add_representer(type(None), lambda writer, _: writer.represent_scalar(_NULL, "null"))
+    yaml = YAML()
+    yaml.Representer, yaml.preserve_quotes, yaml.width = Representer, True, 4096
+    return yaml
 
 
 def line_of(node: Any, path: tuple[str | int, ...]) -> int:

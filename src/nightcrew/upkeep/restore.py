@@ -12,11 +12,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from dotenv import dotenv_values
-from ruamel.yaml import YAML
 from sqlalchemy import inspect
 from sqlalchemy.exc import SQLAlchemyError
 
-from nightcrew.config.load import read_yaml
+from nightcrew.config.load import read_yaml, settings_writer
 from nightcrew.errors import ConflictError, StoreError, UsageError
 from nightcrew.home import Home
 from nightcrew.runs import owners
@@ -139,7 +138,7 @@ def _keep_own_settings(current: Path, restored: Path) -> None:
         for key, value in changed.items():
             settings.pop(key, None)
             settings.update({key: value} if value else {})
-        YAML().dump(settings, restored)
+        settings_writer().dump(settings, restored)
 
 
 def _keep_secrets(current: Path, restored: Path) -> None:
