@@ -26,7 +26,7 @@ def test_a_registered_tool_is_described_validated_and_called(crew, model):
     result = nightcrew.run("Add", tools=["add"], timeout="1m")
     assert (result.status, result.output, result.tool_errors) == ("succeeded", "Three.", 1)
     assert model.last.results[1] == '{"sum": 3}'
-    assert model.last["tools"][0]["function"]["description"] == "Add two numbers."
+    assert model.last["tools"][-1]["function"]["description"] == "Add two numbers."
     assert add(1) == {"sum": 2}
 
 

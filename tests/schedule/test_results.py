@@ -9,7 +9,7 @@ from nightcrew.board import feature as board
 from nightcrew.runs import lifecycle, records
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.worker import Worker
-from tests.support.model import call
+from tests.support.model import call, error
 
 GIVES_UP = call("report_failure", reason="No data.")
 
@@ -110,3 +110,12 @@ def test_working_time_adds_up_and_the_limit_begins_afresh(crew, model):
 def test_tools_none_offers_nothing(crew, model):
     crew("run", "Go", "--tools", "none")
     assert model.last.tools == []
+
+
+def test_a_reply_to_an_item_that_an_outage_held_is_not_its_result(crew, model):
+    model.says(error(401), "Welcome.", "The result.")
+    (crew.work / "items.txt").write_text("one\n")
+    crew("batch", "run", "--input", "items.txt", "--prompt", "Do {item}", "--output", "a.jsonl")
+    assert crew("runs", "reply", crew.run_with("failed")["id"], "thanks").out == "Welcome.\n"
+    assert crew("batch", "resume", "--retry-failed").code == 0
+    assert "The result." in (crew.work / "a.jsonl").read_text()

@@ -38,6 +38,13 @@ def test_a_run_is_started_followed_and_continued(crew, api, model):
     assert refusal(api.post(f"/api/runs/{run['id']}/cancel")) == (409, "conflict")
 
 
+def test_a_delivery_is_dismissed(crew, api):
+    (crew.work / "taken").write_text("")
+    [delivery, *_] = crew.json("run", "Go", "--output", "file:taken/out.md")["deliveries"]
+    assert api.post(f"/api/deliveries/{delivery['id']}/dismiss").json() == {"dismissed": [delivery["id"]]}
+    assert api.post(f"/api/deliveries/{delivery['id']}/dismiss").status_code == 409
+
+
 def test_a_running_run_is_cancelled(api, model):
     model.says(Say("Late.", delay=600))
     run = once(api, api.post("/api/runs", json={"prompt": "Wait."}).json(), "running")

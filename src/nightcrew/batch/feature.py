@@ -53,11 +53,12 @@ class Batches(Feature):
             if flaw := answers.flaw(schema, output):
                 raise Failed("check", flaw, output)
 
-    def finished(self, home: Home, run: Run) -> None:
+    def turn_ended(self, home: Home, run: Run) -> None:
         if not (note := run.stored_spec.get("notes", {}).get("batch")):
             return
-        # A shared fault is no result: a resume carries the run on.
-        result = {} if shared_fault(home, run) else {key: getattr(run, key) for key in ("status", "output", "error")}
+        # A shared fault is no result: a resume carries the run on. After a reply it cannot, so the failure stands.
+        ended = run.result or ({} if shared_fault(home, run) else vars(run))
+        result = {key: ended[key] for key in ("status", "output", "error") if key in ended}
         item = {"batch": note["id"], "at": note["index"], "run": run.id}
         if not home.db.execute(_UNLESS_ANSWERED, item | result):
             home.db.execute(_RECORD, item)  # a later turn is a conversation, and adds only its cost

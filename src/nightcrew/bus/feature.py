@@ -39,7 +39,7 @@ class Bus(Feature):
                 if messages := _take(session):
                     session.journal.add("user", text="[Messages arrived on the bus.]", attached=[_framed(messages)])
 
-    def finished(self, home: Home, run: Run) -> None:
+    def turn_ended(self, home: Home, run: Run) -> None:
         if run.status == "succeeded":
             reading.acknowledge(home, run.id)
         else:  # a spent budget or a bad key is no fault of the messages

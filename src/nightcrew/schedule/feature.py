@@ -82,7 +82,7 @@ class Scheduling(Feature):
 
     def on_failure(self, home: Home, run: Run) -> str | None:
         job = jobs.get(home, run.job_id) if run.job_id else None
-        return job and ",".join(map(str, resolve_routes(job.spec.on_failure or "", job.spec.run)))
+        return ",".join(map(str, resolve_routes(job.spec.on_failure or "", job.spec.run))) if job else None
 
     async def serve(self, home: Home) -> None:
         clock = Clock(home)

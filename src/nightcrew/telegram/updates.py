@@ -130,7 +130,7 @@ def _continue(home: Home, sender: Sender, run_id: str, text: str, route: str) ->
 
 def _start_chat(home: Home, sender: Sender, here: Route, text: str) -> None:
     (workspace := home.path / "workspace").mkdir(exist_ok=True)
-    notes = {conversations.NOTE: {}}
+    notes: dict[str, Any] = {conversations.NOTE: {}}
     spec = RunSpec(prompt=text, output=str(here), cwd=str(workspace), by_person=True, notes=notes)
     run = lifecycle.submit(home, spec, sender.key, reply_to=str(here))
     home.db.execute(chats.insert(), {"route": str(here), "run_id": run.id})

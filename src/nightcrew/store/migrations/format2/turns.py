@@ -5,8 +5,8 @@ import hashlib
 from alembic import op
 from sqlalchemy import JSON, Boolean, Column, Connection, Double, String, column, false, select, table, text
 
-_NEW = (column("result", JSON), column("reply_to"), column("retry"), column("recovered"))
-runs = table("runs", *map(column, ("id", "job", "status", "finished_at")), column("spec", JSON), *_NEW)
+_PLAIN = ("id", "job", "status", "reply_to", "retry", "recovered")
+runs = table("runs", *map(column, _PLAIN), column("spec", JSON), column("result", JSON))
 events = table("events", *map(column, ("run_id", "seq", "at", "kind")), column("data", JSON))
 inbox = table("inbox", column("run_id"), column("reply_to"))
 
