@@ -14,6 +14,7 @@ from nightcrew.runs.tables import runs
 from nightcrew.units import NANO, iso
 
 PAGE = 200
+PAGE_CHARACTERS = 2_000_000
 Status = Literal["queued", "running", "waiting", "paused", "interrupted", "succeeded", "failed", "cancelled"]
 Item = Mapping[Any, Any]  # a row of `batch_items`
 BEGUN = (items.c.status.is_(None), items.c.run_id.is_not(None))
@@ -92,9 +93,12 @@ def each_item(home: Home, batch_id: str, *conditions: ColumnElement[bool], start
     """In input order, and a page at a time, so that memory does not grow with the batch."""
     columns = (items, STANDING.label("standing"), runs.c.error.label("waits_for"))
     query = select(*columns).select_from(WITH_RUNS).where(items.c.batch_id == batch_id, *conditions)
-    while page := home.db.rows(query.where(items.c.position >= start).order_by(items.c.position).limit(PAGE)):
+    size = 4
+    while page := home.db.rows(query.where(items.c.position >= start).order_by(items.c.position).limit(size)):
         yield from page
         start = page[-1]["position"] + 1
+        largest = max(len(str(row["item"])) + len(row["output"] or "") for row in page)
+        size = min(4 * size, PAGE, PAGE_CHARACTERS // (largest + 1) + 1)
 
 
 def cost_of_tree(root: ColumnElement[str]) -> ColumnElement[Any]:
