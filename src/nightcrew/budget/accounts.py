@@ -94,7 +94,7 @@ def _edit_persona(home: Home, persona: str, values: dict[str, Any]) -> None:
 
 
 def _edit_config(home: Home, values: dict[str, Any]) -> None:
-    from ruamel.yaml import CommentedMap
+    from ruamel.yaml.comments import CommentedMap
     from ruamel.yaml.util import load_yaml_guess_indent
 
     path, yaml = home.path / "config.yaml", settings_writer()

@@ -74,7 +74,7 @@ class LazyGroup(TyperGroup):
             from nightcrew.app import leniently
             from nightcrew.cli.common import warn
 
-            ctx.with_resource(leniently(lambda fault: warn(f"{fault} Only what stops or shows things works now.")))
+            ctx.with_resource(leniently(lambda fault: warn(f"{fault} Until it is mended, no work can be started.")))
         return name, command, rest
 
     def list_commands(self, ctx: Any) -> list[str]:

@@ -81,7 +81,8 @@ def read_yaml(path: Path) -> Any:
 
 def parse_yaml(text: str, path: Path, blank: object = None) -> Any:
     """A document that remembers its lines and comments. `blank` stands for the value of a key that has none."""
-    from ruamel.yaml import YAML, RoundTripConstructor
+    from ruamel.yaml import YAML
+    from ruamel.yaml.constructor import RoundTripConstructor
     from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
     class Constructor(RoundTripConstructor):
@@ -105,7 +106,8 @@ def parse_yaml(text: str, path: Path, blank: object = None) -> Any:
 
 def settings_writer() -> Any:
     """ruamel's round trip, but `null` stays `null`: the blank that it would write is refused."""
-    from ruamel.yaml import YAML, RoundTripRepresenter
+    from ruamel.yaml import YAML
+    from ruamel.yaml.representer import RoundTripRepresenter
 
     class Representer(RoundTripRepresenter):
         pass
