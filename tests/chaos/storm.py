@@ -69,7 +69,7 @@ class Storm:
             self.clock = Path(folder, "clock")
             self.clock.write_bytes(bytes(8))
             ticking = ("--name", "tick", "--schedule", "every 2s", "--script", "echo >> ticks; echo '[SILENT]'")
-            assert self.crew("cron", "add", *ticking, "--workdir", self.crew.work).code == 0
+            assert self.crew("cron", "add", *ticking, "--workdir", self.crew.work, "--label", "pool").code == 0
             model.says(self._reply)
             self._rage()
             return list(self._broken_promises()), self.tally
@@ -182,7 +182,7 @@ class Storm:
                 self.tally["approvals"] += 1
 
     def _unsettled(self):
-        still_open = records.newest(self.crew.home, runs.c.status.in_(OPEN), limit=1)
+        still_open = records.newest(self.crew.home, runs.c.status.in_(OPEN), runs.c.job.is_(None), limit=1)
         return still_open or self.crew.json("deliveries", "list", "--status", "pending", "--limit", 1)
 
     def _broken_promises(self):
@@ -198,6 +198,8 @@ class Storm:
             run = shown.get(f"Task {task}", {"status": "lost", "reason": None, "error": None})
             if run["reason"] == "budget" and is_thrifty(task):
                 self.tally["stopped by the cap"] += 1
+            elif run["reason"] == "approval_expired":
+                self.tally["approvals expired by the clock"] += 1
             elif run["status"] != "succeeded":
                 yield f"Task {task} is {run['status']}: {run['error']}"
             else:
