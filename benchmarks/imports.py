@@ -3,7 +3,7 @@
 import json
 
 from benchmarks.harness import QUICK, report, scratch, seconds
-from nightcrew.transfer.native import as_yaml
+from nightcrew.jobs.importers.native import as_yaml
 
 JOBS = 2_000 if QUICK else 20_000
 

@@ -6,8 +6,8 @@ import time
 from benchmarks.harness import QUICK, report, scratch
 from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import Message
-from nightcrew.delivery.courier import Courier
 from nightcrew.delivery.routes import Route
+from nightcrew.delivery.sender import Sender
 from tests.support.chats import Chats
 
 FEW = 40 if QUICK else 400
@@ -20,7 +20,7 @@ def seconds_to_send(count):
             for number in range(count):
                 outbox.post(home, [route], Message(str(number), "job", "A result.", 0), kind="result", run_id=None)
         began = time.perf_counter()
-        asyncio.run(Courier(home).flush())
+        asyncio.run(Sender(home).flush())
         took = time.perf_counter() - began
         assert [hook.json["id"] for hook in server.hooks] == [*map(str, range(count))]
         return took

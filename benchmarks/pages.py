@@ -8,11 +8,11 @@ import psutil
 
 from benchmarks.harness import QUICK, report, scratch
 from nightcrew.delivery.outbox import outbox
+from nightcrew.jobs import jobs
 from nightcrew.policy import audit
 from nightcrew.runs.tables import runs
-from nightcrew.schedule import jobs
+from tests.server.scene import furnish, past_run
 from tests.support.model import call
-from tests.web.scene import furnish, past_run
 
 RUNS, JOBS, DAYS = 5000 if QUICK else 100_000, 50, 30
 REQUESTS, IDLE_SECONDS = (3, 3) if QUICK else (15, 30)

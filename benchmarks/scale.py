@@ -8,8 +8,8 @@ from sqlalchemy import select
 
 from benchmarks.harness import QUICK, report, scratch, seconds
 from nightcrew.delivery.outbox import outbox
+from nightcrew.jobs.tables import jobs
 from nightcrew.runs.tables import events, runs
-from nightcrew.schedule.tables import jobs
 from tests.support.crew import eventually
 
 JOBS, RUNS, SAMPLES = (1_000, 10_000, 3) if QUICK else (10_000, 100_000, 15)

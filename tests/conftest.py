@@ -44,6 +44,14 @@ def clock(monkeypatch):
     made.stop()
 
 
+@pytest.fixture
+def spawned(monkeypatch):
+    """The commands of the detached processes that would have started. So a submitted run is the test's to drive."""
+    commands = []
+    monkeypatch.setattr("nightcrew.runs.dispatch.spawn", lambda home, *command: commands.append(command))
+    return commands
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as server:

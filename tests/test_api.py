@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 
 import nightcrew
+from nightcrew.jobs import jobs
 from nightcrew.runs import plugins
-from nightcrew.schedule import jobs
 from tests.support.model import call
 
 

@@ -12,19 +12,20 @@ from typing import Any, overload
 from nightcrew.app import home_path, open_home
 from nightcrew.batch import operations, output
 from nightcrew.batch import records as batch_records
-from nightcrew.batch.driver import Driver
 from nightcrew.batch.inputs import Input
+from nightcrew.batch.scope import BatchItems
 from nightcrew.config.fields import parse
 from nightcrew.config.options import RUN_OPTIONS, flags_as_fields
-from nightcrew.delivery.foreground import drive_and_deliver
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
-from nightcrew.runs import lifecycle, plugins, records
+from nightcrew.jobs import jobs, webhooks
+from nightcrew.jobs.spec import DEFAULTS
+from nightcrew.runs import lifecycle, plugins, records, views
+from nightcrew.runs.origins import Person
+from nightcrew.runs.runner import Runner
+from nightcrew.runs.scopes import Foreground
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import FunctionTool
-from nightcrew.runs.worker import Worker
-from nightcrew.schedule import jobs, webhooks
-from nightcrew.schedule.spec import DEFAULTS
 
 _open = cache(open_home)
 _JOB_OPTIONS = (*DEFAULTS, "tz", "timezone", "script", "quiet", "paused")
@@ -55,9 +56,10 @@ async def run_async(prompt: str, *, home: str | Path | None = None, **options: A
     """`run`, for a program that has an event loop."""
     state = _home(home)
     with _named_as_arguments():
-        spec = parse(RunSpec, {"prompt": prompt, "cwd": str(Path.cwd()), "by_person": True, **_plain(options)})
+        spec = parse(RunSpec, {"prompt": prompt, "cwd": str(Path.cwd()), "origin": Person(), **_plain(options)})
         submitted = lifecycle.submit(state, spec, background=False)
-    [described] = records.describe(state, [await drive_and_deliver(Worker(state, background=False), submitted.id)])
+    await Runner(Foreground(state, submitted.id)).run()
+    [described] = views.describe(state, [records.get(state, submitted.id)])
     return Result(**{field.name: described[field.name] for field in fields(Result)})
 
 
@@ -82,7 +84,7 @@ async def run_batch_async(
     prompt: str, items: Iterable[Any], *, home: str | Path | None = None, **options: Any
 ) -> BatchResult:
     """`run_batch`, for a program that has an event loop."""
-    from nightcrew.batch import answers
+    from nightcrew.agent import answers
 
     state, options = _home(home), _plain(options, "schema", *operations.Options.model_fields)
     if (schema := options.pop("schema", None)) is not None:
@@ -93,7 +95,8 @@ async def run_batch_async(
     with _named_as_arguments():
         planned = operations.plan(state, spec, _listed(items), parse(operations.Options, own), schema)
         created = operations.create(state, planned, background=False)
-    batch = await Driver(state, created).drive()
+    await Runner(BatchItems(state, created.id)).run()
+    batch = batch_records.get(state, created.id)
     results = [output.result(batch, row) for row in batch_records.each_item(state, batch.id)]
     return BatchResult(batch.id, batch.status, batch.error, batch_records.describe(state, batch)["cost_usd"], results)
 

@@ -1,27 +1,23 @@
 """The state folder, and what every part needs from it."""
 
-from __future__ import annotations
-
 import logging
+import os
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import text
 
-from nightcrew.bell import CLUSTER_CHANNEL, Bell
 from nightcrew.config.environment import Environment
 from nightcrew.config.load import Loaded, load
 from nightcrew.config.settings import Config
-from nightcrew.errors import UsageError
+from nightcrew.errors import ConflictError, UsageError
+from nightcrew.locks import is_locked
 from nightcrew.store.database import Database
-
-if TYPE_CHECKING:
-    from nightcrew.runs.feature import Feature
+from nightcrew.wakeup import CLUSTER_CHANNEL, Wakeup
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +30,8 @@ class Home:
         except OSError as error:
             raise UsageError(f"Cannot make {path}: {error.strerror}. Point NIGHTCREW_HOME at a folder.") from None
         self.path = path
-        self.bell = Bell(path / "daemon.bell")
-        self._feature_names, self._lenient = features, lenient
+        self.wakeup = Wakeup(path / "daemon.wakeup")
+        self.feature_names, self._lenient = tuple(features), lenient
         self._sources = (path / "config.yaml", path / ".env", path / "server.token")
         self._stamp, self._was_configured = self._current_stamp(), False
         self._loaded = self._load()
@@ -69,18 +65,29 @@ class Home:
             return (self.path / "server.url").read_text().strip()
         return server.local_url(server.port)
 
-    @cached_property
-    def features(self) -> list[Feature]:
-        return [resolve_name(name)() for name in self._feature_names]
+    def define_tables(self) -> None:
+        """Each feature imports the tables that it owns. Only what works on the whole database needs them all."""
+        for name in self.feature_names:
+            resolve_name(name)
 
     @cached_property
     def db(self) -> Database:
-        # Each feature imports the tables that it owns, which only a new database needs all of.
         location = self.config.database_url or self.path / "nightcrew.db"
-        db = Database(location, lambda: self.features, patience=self.config.daemon.dead_after)
+        db = Database(location, self.define_tables, self.config.daemon.dead_after, self._require_sole_use)
         if db.shared:
-            self.bell.ring_afar = lambda: db.signal(text(f"NOTIFY {CLUSTER_CHANNEL}"))
+            self.wakeup.notify_cluster = lambda: db.signal(text(f"NOTIFY {CLUSTER_CHANNEL}"))
         return db
+
+    def _require_sole_use(self, db: Database) -> None:
+        """An older nightcrew would go on writing the old format into the upgraded database."""
+        locks = (self.path / "daemon.lock", *self.path.glob("owners/*@*"))
+        here = any(is_locked(lock) and lock.read_text().strip() != str(os.getpid()) for lock in locks)
+        beating = text("SELECT id FROM workers WHERE seen_at + dead_after > extract(epoch FROM clock_timestamp())")
+        if here or (db.shared and db.row(beating)):
+            raise ConflictError(
+                "The database must be upgraded, but an older nightcrew is still working on it. Run `nightcrew daemon "
+                "stop`, in a cluster on every machine, and let open runs and chats end. Then try again."
+            )
 
     def _fresh(self) -> Loaded:
         """An edit reaches a long-lived process at its next use; a broken one leaves the last good settings."""

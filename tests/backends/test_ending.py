@@ -10,7 +10,7 @@ from tests.support.model import call
 AGENT = "setsid env -i /bin/sh -c 'echo $$ > pid; exec sleep 600' & read _"
 WORKER = f"""
 import asyncio, os
-from nightcrew.acp.child import started
+from nightcrew.external.acp.child import started
 
 async def work():
     async with started(["/bin/sh", "-c", {AGENT!r}], os.environ):

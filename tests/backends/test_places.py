@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from nightcrew.backends import shell, upkeep
+from nightcrew.backends import maintenance, shell
 from nightcrew.backends.base import Tenant, backend_class
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
@@ -112,7 +112,7 @@ def test_the_model_is_told_when_its_sandbox_was_replaced(use, crew, model):
 
 
 @pytest.mark.parametrize("kind", [*CONTAINERS, "modal", "daytona"])
-def test_a_sweep_takes_the_sandboxes_of_runs_that_are_gone_and_no_others(kind, use, crew):
+def test_a_sweep_takes_the_sandboxes_of_runs_that_are_gone_and_no_others(kind, use, crew, spawned):
     place = use(kind)
     run = lifecycle.submit(crew.home, RunSpec(prompt="Work.", cwd=str(crew.work)))
 
@@ -122,11 +122,11 @@ def test_a_sweep_takes_the_sandboxes_of_runs_that_are_gone_and_no_others(kind, u
         await backend.close(final=False)
 
     asyncio.run(leave_it())
-    asyncio.run(upkeep.sweep(crew.home))
+    asyncio.run(maintenance.sweep(crew.home))
     assert place.held()
     with crew.home.db.write():
         crew.home.db.execute(runs.delete())
-    asyncio.run(upkeep.sweep(crew.home))
+    asyncio.run(maintenance.sweep(crew.home))
     eventually(lambda: not place.held())
     assert not list(crew.path.glob("places/*"))
 
@@ -189,7 +189,7 @@ def test_a_host_that_stays_away_fails_the_run_and_is_swept_later(use, servers, c
     servers.sshd.start()
     scratch = Path(model.last.results[0])
     assert (ran["status"], ran["reason"], scratch.exists()) == ("failed", "backend", True)
-    asyncio.run(upkeep.sweep(crew.home))
+    asyncio.run(maintenance.sweep(crew.home))
     assert not scratch.exists()
 
 

@@ -7,7 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nightcrew.batch import inputs, streams, template
+from nightcrew import streams
+from nightcrew.batch import inputs, template
 from nightcrew.errors import UsageError
 
 SHEET = 'name,city\nAnn Müller,"Köln, Süd"\nBob,Paris\n'

@@ -7,9 +7,9 @@ import pytest
 
 import nightcrew
 from nightcrew.batch.throttle import Throttle
-from nightcrew.runs.journal import Event
+from nightcrew.ops.retention import prune
+from nightcrew.runs.entries import ModelFault, ModelReply
 from nightcrew.runs.tables import runs
-from nightcrew.upkeep.retention import prune
 from tests.support.crew import eventually, written
 from tests.support.model import Say, call, error
 
@@ -83,10 +83,10 @@ def test_a_rate_limit_that_lasts_pauses_the_batch(model, batch):
 def test_concurrency_halves_once_for_a_burst_of_refusals_and_recovers():
     throttle = Throttle(8)
     for _ in range(5):
-        throttle.event(None, Event(1, 0, "note", {"fault": "rate_limit"}))
+        throttle.observe(ModelFault("Slow down.", "rate_limit"))
     assert throttle.limit == 4
     for _ in range(40):
-        throttle.event(None, Event(1, 0, "model", {}))
+        throttle.observe(ModelReply("Done.", []))
     assert throttle.limit == 8
 
 

@@ -9,10 +9,10 @@ from sqlalchemy import func, select
 from nightcrew.batch import steps, template
 from nightcrew.batch.output import Output
 from nightcrew.batch.tables import batches, items
+from nightcrew.ops.retention import prune
 from nightcrew.runs import lifecycle
 from nightcrew.runs.outcome import Outcome
 from nightcrew.runs.records import newest
-from nightcrew.upkeep.retention import prune
 from tests.support.crew import eventually
 from tests.support.model import call, error
 

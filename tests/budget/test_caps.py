@@ -16,11 +16,11 @@ from nightcrew.budget import accounts, meter
 from nightcrew.budget.ledger import Payer, ledger, reservations
 from nightcrew.budget.meter import BudgetError, Quote
 from nightcrew.runs import journal
-from nightcrew.runs.journal import Usage
+from nightcrew.runs.entries import ModelFault, Usage, every
 from nightcrew.runs.tables import runs
 from tests.support.crew import eventually
 from tests.support.http import Response
-from tests.support.model import Say, call, error
+from tests.support.model import Say, call, error, streamed
 
 STEP = call("shell_exec", command="echo $RANDOM $RANDOM")
 # At a price of 1,000 USD for a million output tokens, and none for input, a token costs a tenth of a cent.
@@ -40,7 +40,7 @@ def spent(crew, *options):
 
 
 def faults(crew, run):
-    return [event.data["fault"] for event in journal.read(crew.home, run["id"]) if "fault" in event.data]
+    return [entry.fault for entry in every(ModelFault, journal.read(crew.home, run["id"]))]
 
 
 def output_limit(asked):
@@ -179,7 +179,7 @@ def test_a_call_left_in_flight_is_charged_and_a_refused_one_is_not(crew, model, 
 
 
 @pytest.mark.parametrize(
-    "lost", [Response(drops=True), Response(body={"choices": [{"message": {"role": "unheard of"}}]})]
+    "lost", [Response(drops=True), streamed({"id": "1", "choices": [{"index": 0, "delta": {"content": "Half"}}]})]
 )
 def test_a_reply_that_was_lost_on_the_way_counts_against_the_cap(crew, model, lost):
     crew.configure_model(**BY_THE_WORD)

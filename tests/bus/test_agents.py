@@ -3,14 +3,11 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from tests.support.crew import eventually
 from tests.support.model import call
-
-DOOMED = str(Path(__file__).parents[1] / "runs" / "doomed.py")
 
 
 def me(asked):
@@ -126,7 +123,7 @@ def test_a_kill_around_a_drain_or_a_send_loses_and_repeats_nothing(crew, model, 
     crew("bus", "watch", "--as", "ann", "--every", "1s")
     for text in ("One", "Two"):
         crew("bus", "send", "ann", text, "--as", "bob")
-    assert crew.spawn(side, point, program=[DOOMED]).wait(60) == -9
+    crew.doomed_daemon(side, point)
     crew.daemon()
     crew.run_with("succeeded")
     assert [each["body"]["text"] for each in mail(model.last.prompt)] == ["One", "Two"]

@@ -5,7 +5,6 @@ that a run failed, or that a delivery is in doubt.
 """
 
 import argparse
-import os
 import random
 import re
 import resource
@@ -17,6 +16,7 @@ from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import psutil
 
@@ -28,7 +28,7 @@ from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.text import replace_file
 from tests.support.chats import Chats
-from tests.support.crew import TRUSTING_PERSONA, Crew, eventually, written
+from tests.support.crew import TRUSTING_PERSONA, Crew, eventually, for_its_tree, prelude, written
 from tests.support.http import Response
 from tests.support.model import Say, ScriptedModel, call, error
 from tests.support.postgres import Postgres
@@ -39,13 +39,7 @@ YEAR = 365 * 86400
 LARGEST_FILE = 40_000  # on a full disk: too little for the database, and enough for `effects`
 USAGE = {"prompt_tokens": 500, "completion_tokens": 200}
 CALL_USD = (500 * 3 + 200 * 15) / 1e6
-UNGUARDED = """
-from nightcrew.cli.main import main
-from nightcrew.loop.transcript import Transcript
-take = Transcript._take
-Transcript._take = lambda self, event: event.kind == "intent" or take(self, event)
-main()
-"""
+HERE = Path(__file__).parent
 
 
 @dataclass
@@ -65,6 +59,7 @@ class Storm:
             self.crews = [self._crew(Path(folder, str(n)), model) for n in range(4 if self.database_url else 1)]
             for crew in self.crews:
                 stack.callback(crew.close)
+            stack.enter_context(mock.patch("nightcrew.runs.dispatch.spawn"))  # only the daemons are to work
             self.crew, self.hosts = self.crews[0], self.crews[-3:]
             self.clock = Path(folder, "clock")
             self.clock.write_bytes(bytes(8))
@@ -104,10 +99,9 @@ class Storm:
         return Say(calls=call("shell_exec", command=command).calls, usage=USAGE)
 
     def _start(self, host):
-        program = ("-m", "nightcrew") if self.guard else ("-c", UNGUARDED)
-        paths = ":".join(filter(None, [str(Path(__file__).with_name("clock")), os.environ.get("PYTHONPATH")]))
-        env = {"NIGHTCREW_MACHINE": host.path.parent.name, "STORM_CLOCK": str(self.clock), "PYTHONPATH": paths}
-        return host.spawn("daemon", "run", "--quiet", program=program, env=env, stdout=None, stderr=None)
+        env = prelude(HERE / "movable_clock.py", *[HERE / "no_guard.py"] * (not self.guard))
+        env |= {"NIGHTCREW_MACHINE": host.path.parent.name, "STORM_CLOCK": str(self.clock)}
+        return host.spawn("daemon", "run", "--quiet", env=env, stdout=None, stderr=None)
 
     def _rage(self):
         daemons = [self._start(host) for host in self.hosts]
@@ -127,10 +121,7 @@ class Storm:
                 for_its_tree(daemons[victim], lambda process: process.send_signal(signal.SIGCONT))
                 time.sleep(self.dice.uniform(0.3, 1.5))
                 self.tally["freezes"] += 1
-            daemons[victim].kill()
-            daemons[victim].wait()
-            self.tally["kills"] += 1
-            daemons[victim] = self._start(self.hosts[victim])
+            self._kill(daemons, victim, self.dice.choice(["a worker", "a daemon", "a daemon and its workers"]))
             if self.database_url:  # or the three would all be starting, and none working
                 time.sleep(self.dice.uniform(1, 3))
         self.chats.fault = lambda _: None
@@ -138,6 +129,18 @@ class Storm:
         while self._unsettled() and time.monotonic() < deadline:
             self._decide()
             time.sleep(0.3)
+
+    def _kill(self, daemons, victim, whom):
+        workers = self.crew.workers_of(daemons[victim])
+        if "daemon" in whom:
+            daemons[victim].kill()
+        for worker in workers if "worker" in whom else ():
+            with suppress(psutil.NoSuchProcess):
+                worker.kill()
+        if "daemon" in whom:
+            daemons[victim].wait()
+            daemons[victim] = self._start(self.hosts[victim])
+        self.tally[f"kills of {whom}"] += 1
 
     def _fill_the_disk_of(self, daemon):
         if hasattr(psutil.Process, "rlimit"):  # only Linux can limit another process
@@ -229,15 +232,6 @@ class Storm:
             step = step.replace("-spawn", ".child-plain")
             if step not in effects.keys() | self.denied | self.told_unknown:
                 yield f"{step} never happened, and the model was not told so"
-
-
-def for_its_tree(daemon, act):
-    root = psutil.Process(daemon.pid)
-    with suppress(psutil.NoSuchProcess):
-        act(root)  # first, so that it starts no child which is passed over
-        for child in root.children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                act(child)
 
 
 def effects_of(task):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.crew import Crew, eventually
+from tests.support.crew import Crew, eventually, for_its_tree
 from tests.support.model import call
 
 WHO = 'echo "$NIGHTCREW_MACHINE"'
@@ -63,11 +63,11 @@ def test_a_dead_or_frozen_workers_run_moves_and_it_can_write_nothing(crew, model
     run_id = crew.json("run", "Go", "--detach", "--label", "pool", "--output", "notify:telegram")["id"]
     eventually((crew.work / "effects").exists)
     machine("b", "pool")
-    first.send_signal(fate)
+    for_its_tree(first, lambda process: process.send_signal(fate))
     crew.run_with("succeeded")
     journal = crew.json("runs", "logs", run_id)
     if fate == signal.SIGSTOP:
-        first.send_signal(signal.SIGCONT)
+        for_its_tree(first, lambda process: process.send_signal(signal.SIGCONT))
         eventually(lambda: "has moved" in (crew.path.parent / "a/home/logs/daemon.log").read_text())
     eventually(lambda: crew.json("runs", "show", run_id)["deliveries"][0]["status"] == "sent")
     assert crew.json("runs", "logs", run_id) == journal

@@ -48,6 +48,26 @@ def test_nobody_is_pinged(crew, chats, model):
     assert {entity["type"] for entity in chats.telegram[0]["entities"]} == {"code"}
 
 
+@pytest.mark.parametrize(
+    ("markdown", "shown"),
+    [
+        ("# The **news**\n\n**Bold**, *leaning* and ~~gone~~", "*The news*\n\n*Bold*, _leaning_ and ~gone~"),
+        (
+            "* [a](https://a.example/x_(y)?a=1&b=2)\n  * `**b**`",
+            "* <https://a.example/x_(y)?a=1&amp;b=2|a>\n  * `**b**`",
+        ),
+        (
+            "```\n# **a** <b>\n```\n__init__.py, 2 * 3 * 4",
+            "```\n# **a** &lt;b&gt;\n```\n__init__.py, 2 * 3 * 4",
+        ),
+    ],
+)
+def test_slack_gets_its_own_markup(crew, chats, model, markdown, shown):
+    model.says(markdown)
+    crew("run", "Go", "--output", "notify:slack")
+    assert chats.slack[0]["text"] == shown
+
+
 def test_a_code_block_that_is_cut_is_closed_and_opened_again(crew, chats, model):
     model.says("```\n" + "a line of code\n" * 300 + "```")
     crew("run", "Go", "--output", "notify:discord")

@@ -1,28 +1,24 @@
-import asyncio
 import threading
 
 import pytest
 
-from nightcrew.delivery.foreground import work_detached
-from nightcrew.runs import dispatch, lifecycle
+from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
 from tests.support.crew import eventually
 
 
 @pytest.mark.both_databases
-def test_a_chain_that_fans_out_with_no_daemon_stays_in_one_process(crew, monkeypatch):
-    spawned = []
-    monkeypatch.setattr(dispatch, "spawn", lambda home, *arguments: spawned.append(arguments[2:]))
+def test_a_chain_that_fans_out_with_no_daemon_stays_in_one_process(crew, spawned):
     crew("cron", "add", "--name", "a", "--schedule", "@daily", "--prompt", "Go")
     for name, leader in {"b": "a", "c": "a", "d": "b", "e": "c", "f": "e"}.items():
         crew("cron", "add", "--name", name, "--after", leader, "--prompt", "Go", "--output", f"file:{crew.work}/out")
     crew("cron", "run", "a")
-    asyncio.run(work_detached(crew.home, *spawned.pop()))
+    crew(*spawned.pop())
     assert (spawned, [run["status"] for run in crew.json("runs", "list")]) == ([], ["succeeded"] * 6)
     assert (crew.work / "out").read_text().count("Done.") == 5
 
 
-def test_a_chat_that_hangs_holds_up_no_run_and_then_gets_the_results_in_order(crew, model, chats):
+def test_a_chat_that_hangs_holds_up_no_run_and_then_gets_the_results_in_order(crew, model, chats, spawned):
     crew.configure(channels=chats.channels, daemon={"concurrency": 1})
     model.says(lambda asked: asked.prompt.partition("\n")[0])
     back = threading.Event()

@@ -5,14 +5,14 @@ import time
 import pytest
 import time_machine
 
-from nightcrew.delivery import courier, outbox
+from nightcrew.delivery import outbox, sender
 from nightcrew.delivery.channels import Message, http, webhook
 from nightcrew.delivery.routes import Route
 from nightcrew.runs import dispatch
-from nightcrew.runs.worker import Worker
 from tests.support.chats import TELEGRAM_TOKEN, telegram_error
 from tests.support.crew import eventually
 from tests.support.http import Response
+from tests.support.running import drive
 
 THREE_PARTS = "\n".join(letter * 4000 for letter in "abc")
 
@@ -62,8 +62,8 @@ def test_messages_that_waited_out_an_outage_arrive_in_order(crew, chats):
     chats.fault = lambda request: Response(502) if len(chats.attempts) <= 2 else None
     for text in ("It broke.", "It works again."):
         outbox.post(crew.home, [Route.of("notify:telegram")], Message(text, "job", text, 0), kind="alert", run_id=None)
-        asyncio.run(courier.Courier(crew.home).flush(patience=0))
-    asyncio.run(courier.Courier(crew.home).flush(patience=60))
+        asyncio.run(sender.Sender(crew.home).flush(patience=0))
+    asyncio.run(sender.Sender(crew.home).flush(patience=60))
     assert [message["text"] for message in chats.telegram] == ["It broke.", "It works again."]
 
 
@@ -107,7 +107,7 @@ def test_what_the_network_answers_is_not_taken_for_the_chats_word(crew, chats, a
     chats.fault = lambda request: answer
     routes = [Route("notify", name) for name in chats.channels]
     outbox.post(crew.home, routes, Message("id", "job", "News.", 0), kind="alert", run_id=None)
-    asyncio.run(courier.Courier(crew.home).flush(patience=0))
+    asyncio.run(sender.Sender(crew.home).flush(patience=0))
     assert [delivery["status"] for delivery in outbox.deliveries(crew.home)] == [status] * 3
     assert not outbox.deliveries(crew.home, outbox.outbox.c.next_at > time.time() + 3600)
 
@@ -126,7 +126,7 @@ def test_a_deleted_topic_is_not_retried_and_is_reported_on_another_route(crew, c
 
 
 def test_a_failed_send_names_no_token(crew, chats, monkeypatch):
-    monkeypatch.setattr(courier, "MOST_ATTEMPTS", 0)
+    monkeypatch.setattr(sender, "MOST_ATTEMPTS", 0)
     chats.fault = lambda request: Response(502, f"Cannot POST {request.path}")
     ran = crew("run", "Go", "--output", "notify:telegram", "--json")
     assert "Cannot POST" in ran.out
@@ -171,7 +171,7 @@ def queue(crew, target, *texts):
 def send_for_hours(crew, rounds):
     with time_machine.travel(time.time()) as clock:
         for _ in range(rounds):
-            asyncio.run(courier.Courier(crew.home).flush(patience=0))
+            asyncio.run(sender.Sender(crew.home).flush(patience=0))
             clock.shift(3600)
 
 
@@ -191,7 +191,7 @@ def test_a_delivery_that_fails_for_good_reaches_on_failure(crew, chats, monkeypa
     routes = "--output", f"webhook:{chats.url}/hook", "--on-failure", "notify:telegram"
     crew("cron", "add", "--name", "nightly", "--schedule", "@daily", "--prompt", "Go", *routes)
     crew("cron", "run", "nightly")
-    asyncio.run(Worker(crew.home, background=True).drive(crew.json("runs", "list")[0]["id"]))
+    drive(crew.home, crew.json("runs", "list")[0]["id"])
     send_for_hours(crew, webhook.ATTEMPTS_IN_DOUBT + 2)
     assert sum(request.path == "/hook" for request in chats.attempts) == webhook.ATTEMPTS_IN_DOUBT
     [told] = chats.telegram
@@ -223,7 +223,7 @@ def test_a_message_that_a_webhook_chokes_on_holds_up_no_other_and_they_share_a_c
 
     chats.fault = choke
     queue(crew, f"webhook:{chats.url}/hook", "bad", "a", "b")
-    asyncio.run(courier.Courier(crew.home).flush(patience=0))
+    asyncio.run(sender.Sender(crew.home).flush(patience=0))
     assert ([hook.json["id"] for hook in chats.hooks], len(connections)) == (["a", "b"], 1)
 
 

@@ -11,23 +11,45 @@ from nightcrew.config.fields import parse
 from nightcrew.config.settings import Model
 from nightcrew.models import catalog
 from nightcrew.models.hosted import HostedClient
-from nightcrew.models.request import ModelError, Request, UserMessage
-from nightcrew.runs.journal import Usage
+from nightcrew.models.request import ModelError, Request, UserText
+from nightcrew.runs.entries import Usage
 from tests.support.http import Response, Server
 from tests.support.model import KEY, Say, call, error
 
 
 class Api(Server):
+    """Each reply is a list of events, and goes only to a request for a stream."""
+
     def __init__(self, *replies):
         super().__init__()
         self.replies, self.bodies = replies, []
 
     def handle(self, request):
         self.bodies.append(request.json)
-        return Response(body=self.replies[len(self.bodies) - 1])
+        if not (request.json.get("stream") or "streamGenerateContent" in request.path):
+            return error(400, "This stand-in only streams.")
+        events = self.replies[len(self.bodies) - 1]
+        named = (f"event: {event['type']}\n" if "type" in event else "" for event in events)
+        body = "".join(f"{name}data: {json.dumps(event)}\n\n" for name, event in zip(named, events, strict=True))
+        return Response(body=body, headers={"Content-Type": "text/event-stream"})
 
 
-def anthropic_message(stop, *content):
+def anthropic_deltas(block):
+    """A block as it begins, and then what is added to it."""
+    match block["type"]:
+        case "text":
+            return block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        case "tool_use":
+            return block | {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+    thought = {"type": "thinking_delta", "thinking": block["thinking"]}
+    return (
+        block | {"thinking": "", "signature": ""},
+        thought,
+        {"type": "signature_delta", "signature": block["signature"]},
+    )
+
+
+def anthropic_message(stop, *content, **counted):
     usage = {
         "input_tokens": 100,
         "output_tokens": 10,
@@ -35,7 +57,13 @@ def anthropic_message(stop, *content):
         "cache_creation_input_tokens": 0,
     }
     head = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-6"}
-    return head | {"content": content, "stop_reason": stop, "usage": usage}
+    events = [{"type": "message_start", "message": head | {"content": [], "usage": usage | counted}}]
+    for index, (start, *deltas) in enumerate(map(anthropic_deltas, content)):
+        events.append({"type": "content_block_start", "index": index, "content_block": start})
+        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
+        events.append({"type": "content_block_stop", "index": index})
+    end = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 10}}
+    return [*events, end, {"type": "message_stop"}]
 
 
 def test_anthropic_caches_gets_its_signed_thinking_back_and_is_priced(crew):
@@ -54,9 +82,9 @@ def test_anthropic_caches_gets_its_signed_thinking_back_and_is_priced(crew):
 
 @pytest.mark.parametrize("price", [None, {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}])
 def test_a_cache_write_for_an_hour_has_its_own_price(crew, price):
-    message = anthropic_message("end_turn", {"type": "text", "text": "Ok"})
     kept = {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 2000}
-    message["usage"] |= {"cache_creation_input_tokens": 3000, "cache_creation": kept}
+    said = {"type": "text", "text": "Ok"}
+    message = anthropic_message("end_turn", said, cache_creation_input_tokens=3000, cache_creation=kept)
     with Api(message) as api:
         work = {"provider": "anthropic", "name": "claude-sonnet-4-6", "base_url": api.url, "settings": {"cache": "1h"}}
         crew.configure(models={"work": work | ({"price": price} if price else {})})
@@ -67,13 +95,12 @@ def test_a_cache_write_for_an_hour_has_its_own_price(crew, price):
     )
 
 
-@pytest.mark.parametrize("on_text", [None, len])
 @pytest.mark.parametrize(("reported", "cost"), [({"cost": 0.0123}, 12_300_000), ({"cost": 0}, 0), ({}, 20_000)])
-def test_openrouters_own_figure_is_the_cost(model, reported, cost, on_text):
+def test_openrouters_own_figure_is_the_cost(model, reported, cost):
     model.says(Say("Ok", usage=reported))
     settings = {"provider": "openrouter", "name": "anthropic/claude-sonnet-5.5", "base_url": f"{model.url}/v1"}
     client = HostedClient(parse(Model, settings | {"price": {"input": 0, "output": 1}}), KEY, {})
-    assert asyncio.run(client.ask(Request("", [UserMessage("Go")], [], 100), on_text)).usage.cost == cost
+    assert asyncio.run(client.ask(Request("", [UserText("Go")], [], 100))).usage.cost == cost
 
 
 @pytest.mark.parametrize(
@@ -90,7 +117,7 @@ def test_ollama_is_free_only_at_a_private_address(host, cost):
 def test_openai_gets_its_encrypted_reasoning_back_through_the_responses_api(crew):
     def response(*output):
         usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
-        return {
+        whole = {
             "id": "r",
             "object": "response",
             "created_at": 1,
@@ -99,6 +126,15 @@ def test_openai_gets_its_encrypted_reasoning_back_through_the_responses_api(crew
             "output": output,
             "usage": usage,
         }
+        events = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": []}}]
+        for index, item in enumerate(output):
+            at = {"output_index": index, "item_id": item["id"], "content_index": 0}
+            events.append({"type": "response.output_item.added", "output_index": index, "item": item})
+            events += [
+                {"type": "response.output_text.delta", "delta": part["text"], **at} for part in item.get("content", ())
+            ]
+            events.append({"type": "response.output_item.done", "output_index": index, "item": item})
+        return [*events, {"type": "response.completed", "response": whole}]
 
     reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
     use = {
@@ -126,7 +162,7 @@ def test_google_gets_its_thought_signature_back(crew):
     def answer(part):
         candidates = [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]
         usage = {"promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110}
-        return {"candidates": candidates, "usageMetadata": usage, "modelVersion": "gemini-3.8-flash"}
+        return [{"candidates": candidates, "usageMetadata": usage, "modelVersion": "gemini-3.8-flash"}]
 
     use = {"functionCall": {"name": "shell_exec", "args": {"command": "echo hi"}}, "thoughtSignature": "c2lnbmVk"}
     with Api(answer(use), answer({"text": "Ok"})) as api:
@@ -162,7 +198,7 @@ def test_a_key_in_the_environment_picks_a_model_whose_price_is_known(crew, monke
 def test_a_reply_streams_and_one_that_breaks_off_is_no_answer(crew, model, provider):
     async def ask():
         client = HostedClient(parse(Model, crew.model | {"provider": provider, "name": "any/model"}), KEY, {})
-        return await client.ask(Request("", [UserMessage("Hi")], [], 100), pieces.append)
+        return await client.ask(Request("", [UserText("Hi")], [], 100), pieces.append)
 
     pieces = []
     model.says("A reply in several pieces.")
@@ -185,7 +221,7 @@ def test_a_host_that_drops_packets_is_unreachable_and_so_worth_waiting_for():
     async def fault_of(provider, url):
         client = HostedClient(parse(Model, {"provider": provider, "name": "any", "base_url": url}), KEY, {})
         with pytest.raises(ModelError, match="The connection to") as raised:
-            await client.ask(Request("", [UserMessage("Hi")], [], 100))
+            await client.ask(Request("", [UserText("Hi")], [], 100))
         return raised.value.fault
 
     async def faults(url):
@@ -198,7 +234,7 @@ def test_a_host_that_drops_packets_is_unreachable_and_so_worth_waiting_for():
 
 def test_a_gateway_that_cannot_reach_the_provider_is_worth_waiting_for(crew, model):
     async def ask():
-        await HostedClient(parse(Model, crew.model), KEY, {}).ask(Request("", [UserMessage("Hi")], [], 100))
+        await HostedClient(parse(Model, crew.model), KEY, {}).ask(Request("", [UserText("Hi")], [], 100))
 
     model.says(error(502))
     with pytest.raises(ModelError) as raised:
@@ -215,7 +251,7 @@ def test_calls_that_share_an_id_each_get_their_result(crew, model):
 def test_a_stream_of_googles_that_ends_early_is_no_answer(model):
     async def ask():
         client = HostedClient(parse(Model, {"provider": "google", "name": "any", "base_url": model.url}), KEY, {})
-        await client.ask(Request("", [UserMessage("Hi")], [], 100), print)
+        await client.ask(Request("", [UserText("Hi")], [], 100), print)
 
     chunk = {"candidates": [{"content": {"role": "model", "parts": [{"text": "Half"}]}}]}
     model.handle = lambda _: Response(body=f"data: {json.dumps(chunk)}\n\n")

@@ -1,7 +1,8 @@
 import pytest
 
 from nightcrew.policy.rules import TOOLS
-from nightcrew.runs.session import toolbox
+from nightcrew.runs.feature import toolbox
+from nightcrew.runs.origins import Person
 from nightcrew.runs.spec import RunSpec
 
 HAL0 = """[persona]
@@ -60,7 +61,7 @@ def test_a_rule_that_would_not_do_what_it_says_is_named(crew, lines, code, said)
 
 
 def test_rules_may_name_every_real_tool_whether_or_not_it_is_offered(crew, persona):
-    assert set(toolbox(crew.home, RunSpec(by_person=True))) <= set(TOOLS)
+    assert set(toolbox(crew.home, RunSpec(origin=Person()))) <= set(TOOLS)
     crew.configure(mcp_servers={"wiki": {"command": "true"}})
     persona(deny=["remote_*", "bus_send", "wiki_delete", "wi*", "*_delete_*", "agent_fetch"])
     assert crew.json("personas", "show")["warnings"] == []

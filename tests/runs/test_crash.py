@@ -1,7 +1,6 @@
 """kill -9 of the real daemon at every step of a run, judged by what the model, the chat and the files saw."""
 
 import random
-from pathlib import Path
 
 import pytest
 
@@ -9,7 +8,6 @@ from tests.support import mcp_server
 from tests.support.crew import eventually, written
 from tests.support.model import call
 
-DOOMED = str(Path(__file__).with_name("doomed.py"))
 # Each point comes just before or just after the commit that records its step.
 POINTS = ["claim", "system", "model", "result", "answer", "end", "sending", "sent"]
 
@@ -40,7 +38,7 @@ def finish_and_judge(crew, model, chats, lost_replies):
 @pytest.mark.parametrize("point", POINTS)
 def test_a_kill_at_each_step(crew, model, chats, point, side):
     schedule(crew, model)
-    assert crew.spawn(side, point, program=[DOOMED]).wait(60) == -9
+    crew.doomed_daemon(side, point)
     # Only a reply that had not reached the disk is asked for again.
     finish_and_judge(crew, model, chats, lost_replies=side == "before" and point in ("model", "answer"))
 
@@ -51,7 +49,7 @@ def test_an_answer_is_on_disk_before_a_slow_end_begins(crew, model, slow):
         crew.configure(mcp_servers={"calc": mcp_server.STDIO})
     check = ["--check", "true"] if slow == "check" else []
     crew("cron", "add", "--name", "job", "--schedule", "in 1s", "--prompt", "Go", *check)
-    assert crew.spawn("before", "end", program=[DOOMED]).wait(60) == -9
+    crew.doomed_daemon("before", "end")
     [run] = crew.json("runs", "list")
     assert (crew.json("runs", "resume", run["id"])["output"], len(model.requests)) == ("Done.", 1)
 
@@ -61,5 +59,5 @@ def test_several_kills_at_seeded_commits(crew, model, chats, seed):
     schedule(crew, model)
     dice = random.Random(seed)
     for _ in range(3):
-        assert crew.spawn("after", dice.randint(2, 4), program=[DOOMED]).wait(60) == -9
+        crew.doomed_daemon("after", dice.randint(2, 4))
     finish_and_judge(crew, model, chats, lost_replies=0)

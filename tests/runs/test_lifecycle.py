@@ -18,7 +18,7 @@ def sleeping_command(crew):
     return eventually(lambda: written(crew.work / "pid"))
 
 
-def test_the_same_key_is_the_same_run_with_one_owner_and_a_former_one_cannot_write(crew):
+def test_the_same_key_is_the_same_run_with_one_owner_and_a_former_one_cannot_write(crew, spawned):
     home = crew.home
     run = lifecycle.submit(home, RunSpec(prompt="Go"), "key")
     assert lifecycle.submit(home, RunSpec(prompt="Other"), "key") == run

@@ -16,9 +16,9 @@ from sqlalchemy.exc import IntegrityError
 
 from nightcrew.memory.store import versions
 from nightcrew.store.driver import sqlite3
+from nightcrew.store.group_commit import in_shared_commit
 from nightcrew.store.postgres import AsyncConnection
 from nightcrew.store.schema import FORMAT
-from nightcrew.store.sharing import in_shared_commit
 from tests.support.crew import eventually
 from tests.support.model import call
 

@@ -7,8 +7,10 @@ Each folder under `homes` was written by the version that released its format, a
 import json
 import shutil
 from contextlib import closing
+from itertools import product
 from pathlib import Path
 
+import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
@@ -16,22 +18,53 @@ from sqlalchemy import select
 from sqlalchemy.exc import IntegrityError
 
 from nightcrew.budget.ledger import ledger
+from nightcrew.jobs import jobs
+from nightcrew.locks import try_lock
+from nightcrew.ops.backup import MANIFEST, TABLES
 from nightcrew.policy import grants
-from nightcrew.schedule import jobs
 from nightcrew.store.driver import sqlite3
 from nightcrew.store.schema import FORMAT, metadata
 from tests.support.model import call
 
 HOMES = Path(__file__).with_name("homes")
+PLACES = ("sqlite", "postgres", "backup to sqlite", "backup to postgres")
+
+KILLED_AT_THE_LAST_STEP = """
+import os, sqlalchemy
+from nightcrew.cli.main import main
+sqlalchemy.event.listen(sqlalchemy.Engine, "after_cursor_execute",
+    lambda *seen: seen[2].startswith("UPDATE alembic_version") and os.kill(os.getpid(), 9))
+main()
+"""
 
 
-@pytest.fixture(params=sorted(path.name for path in HOMES.iterdir()))
+@pytest.fixture(params=product(sorted(HOMES.iterdir()), PLACES), ids=lambda param: f"{param[0].name}-{param[1]}")
 def released(request, crew):
-    folder = HOMES / request.param
-    shutil.copytree(folder / "files", crew.path, dirs_exist_ok=True)
-    with closing(sqlite3.connect(crew.path / "nightcrew.db")) as connection:
-        connection.executescript((folder / "nightcrew.sql").read_text())
+    folder, place = request.param
+    if place.endswith("postgres"):
+        url = request.getfixturevalue("postgres").new_database()
+        (config := crew.path / "config.yaml").write_text(json.dumps({"database_url": url}))
+    if place == "postgres":
+        shutil.copytree(folder / "files", crew.path, dirs_exist_ok=True)
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"database_url": url}))
+        with psycopg.connect(url) as connection:
+            connection.execute((folder / "postgres.sql").read_text())
+    elif place == "sqlite":
+        put_home(folder, crew.path)
+    else:
+        put_home(folder, saved := crew.work / "saved")
+        (saved / "nightcrew.db").rename(saved / TABLES)
+        (saved / MANIFEST).write_text(json.dumps({"format": folder.name, "created_at": "2026-12-01T00:00:00+00:00"}))
+        restored = crew("restore", shutil.make_archive(saved, "zip", saved))
+        assert restored.code == 0, restored.err
+    crew.config["database_url"] = url if place.endswith("postgres") else None
     return folder
+
+
+def put_home(folder, path):
+    shutil.copytree(folder / "files", path, dirs_exist_ok=True)
+    with closing(sqlite3.connect(path / "nightcrew.db")) as connection:
+        connection.executescript((folder / "nightcrew.sql").read_text())
 
 
 def holds(found, expected):
@@ -48,7 +81,7 @@ def test_each_earlier_format_has_its_home():
 
 
 def test_its_schema_becomes_that_of_a_new_database(crew, released):
-    assert crew.home.features
+    crew.home.define_tables()
     with crew.home.db.write() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
@@ -71,7 +104,20 @@ def test_its_runs_and_jobs_go_on(crew, model, released):
     assert crew("audit", "verify").code == 0
 
 
-def test_jobs_are_known_by_id_and_those_that_now_queue_are_named(crew, released):
+def test_an_upgrade_waits_for_an_older_daemon_and_a_killed_one_changes_nothing(crew):
+    put_home(HOMES / "0001", crew.path)
+    with try_lock(crew.path / "daemon.lock"):
+        assert "an older nightcrew is still working" in crew("runs", "list").err
+    before = (crew.path / "nightcrew.db").read_bytes()
+    assert crew.spawn("runs", "list", program=("-c", KILLED_AT_THE_LAST_STEP)).wait(60) == -9
+    with closing(sqlite3.connect(crew.path / "nightcrew.db")) as connection:
+        assert connection.execute("SELECT * FROM alembic_version").fetchall() == [("0001",)]
+    assert (crew.path / "nightcrew.db").read_bytes()[100:] == before[100:]  # the header tells of the journal mode
+    assert holds(crew.json("runs", "list"), json.loads((HOMES / "0001/shown.json").read_text())["runs list"])
+
+
+def test_jobs_are_known_by_id_and_those_that_now_queue_are_named(crew):
+    put_home(HOMES / "0001", crew.path)
     with closing(sqlite3.connect(crew.path / "nightcrew.db")) as connection, connection:
         connection.execute(
             "INSERT INTO grants (id, persona, job, tool, subject, granted_by, granted_at) "

@@ -13,6 +13,7 @@ VALUES (?1, ?1, ?2, 'j', ?3, 1, 'any', 0, 1, 1, 0, 0, 0, 0, 0, 0)"""
 
 
 def test_results_reply_routes_and_retries_of_format_1_are_found(crew):
+    ended = {"status": "succeeded", "reason": None, "error": None}
     second = id_for("retry first")
     third = id_for(f"retry {second}")
     with closing(sqlite3.connect(crew.path / "nightcrew.db")) as old:
@@ -25,9 +26,9 @@ def test_results_reply_routes_and_retries_of_format_1_are_found(crew):
         ):
             old.execute(RUN, (run_id, json.dumps({"notes": notes}), status))
         for seq, text in enumerate(["Go", "The result.", "thanks", "Welcome.", "bye", "Bye."], 1):
-            kind, data = ("user", {"text": text}) if seq % 2 else ("end", {"status": "succeeded", "output": text})
+            kind, data = ("user", {"text": text}) if seq % 2 else ("end", ended | {"output": text})
             old.execute("INSERT INTO events VALUES ('thanked', ?, 2, ?, ?)", (seq, kind, json.dumps(data)))
         old.commit()
     thanked, *tries = (records.get(crew.home, run_id) for run_id in ("thanked", "first", second, third))
-    assert (thanked.result["output"], thanked.reply_to, thanked.spec.notes) == ("The result.", "notify:telegram", {})
+    assert (thanked.result["output"], thanked.reply_to) == ("The result.", "notify:telegram")
     assert [(run.retry, run.recovered) for run in tries] == [(third, True), (third, True), (None, False)]

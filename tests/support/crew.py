@@ -39,6 +39,20 @@ def written(path):
     return path.read_text() if path.exists() else ""
 
 
+def prelude(*files):
+    """The environment in which each Python process first runs these files."""
+    paths = [str(Path(__file__).with_name("prelude")), os.environ.get("PYTHONPATH")]
+    return {"PYTHONPATH": ":".join(filter(None, paths)), "PRELUDE": ":".join(map(str, files))}
+
+
+def for_its_tree(daemon, act):
+    with suppress(psutil.NoSuchProcess):
+        act(root := psutil.Process(daemon.pid))  # first, so that it starts no child which is passed over
+        for child in root.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                act(child)
+
+
 def is_running(pid):
     with suppress(psutil.NoSuchProcess):
         return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
@@ -117,6 +131,16 @@ class Crew:
         eventually(lambda: process.poll() is not None or self.json("daemon", "status").get("ticking"))
         return process
 
+    def doomed_daemon(self, side, point):
+        """Run a daemon until it is killed at a commit. See `doomed.py`."""
+        env = prelude(Path(__file__).with_name("doomed.py")) | {"DOOM": f"{side} {point}"}
+        assert self.spawn("daemon", "run", "--quiet", env=env).wait(60) == -9
+
+    def workers_of(self, daemon):
+        """Its worker processes, which are forked from its child."""
+        forked = (each for child in psutil.Process(daemon.pid).children() for each in child.children())
+        return [each for each in forked if is_running(each.pid)]
+
     def run_with(self, status, job=None):
         """The newest run that has this status, once there is one."""
         found = eventually(
@@ -127,7 +151,11 @@ class Crew:
     def close(self):
         """End what the test started, and the detached processes that those started for this home."""
         for process in self._started:
+            family = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
             process.kill()
+            for child in family:
+                with suppress(psutil.Error):
+                    child.kill()
             process.wait()
         for process in psutil.process_iter(["cmdline"]):
             if ["nightcrew", "--home", str(self.path)] == (process.info["cmdline"] or [])[2:5]:

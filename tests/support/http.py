@@ -26,6 +26,7 @@ class Response:
     body: object = b""
     headers: dict = field(default_factory=dict)
     stalls: bool = False  # send the headers, and then nothing
+    halt: tuple | None = None  # send this many bytes, and the rest once the event is set
     drops: bool = False  # close the connection with no answer
 
 
@@ -106,7 +107,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.server.owner.stopped.wait(120)
             self.close_connection = True
         else:
-            self.wfile.write(body)
+            at, go_on = response.halt or (len(body), None)
+            self.wfile.write(body[:at])
+            if go_on and go_on.wait(120):
+                self.wfile.write(body[at:])
 
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = answer
 

@@ -3,7 +3,7 @@
 import itertools
 import json
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tests.support.http import Response, Server
 
@@ -17,6 +17,7 @@ class Say:
     finish: str | None = None
     delay: float = 0
     usage: dict | None = None
+    halt: tuple | None = None  # stream this many characters, and the rest once the event is set
 
 
 def call(tool, /, **args):
@@ -27,6 +28,11 @@ def call(tool, /, **args):
 def error(status, message="Something went wrong.", code=None, **headers):
     body = {"error": {"message": message, "type": "invalid_request_error", "code": code}}
     return Response(status, body, {name.replace("_", "-"): value for name, value in headers.items()})
+
+
+def streamed(*events):
+    body = "".join(f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n" for event in events)
+    return Response(body=body, headers={"Content-Type": "text/event-stream"})
 
 
 class Asked(dict):
@@ -143,11 +149,12 @@ class ScriptedModel(Server):
             message = {"role": "assistant", "content": step.text or None, **({"tool_calls": calls} if calls else {})}
             choices = [{"index": 0, "message": message, "finish_reason": finish}]
             return Response(body=head | {"object": "chat.completion", "choices": choices, "usage": usage})
-        deltas = [{"role": "assistant"}, *({"content": step.text[at : at + 8]} for at in range(0, len(step.text), 8))]
+        size = max(8, len(step.text) // 500)
+        pieces = [step.text[at : at + size] for at in range(0, len(step.text), size)]
+        deltas = [{"role": "assistant"}, *({"content": piece} for piece in pieces)]
         deltas += [{"tool_calls": [each]} for each in calls]
         chunks = [{"choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
         chunks += [{"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]}, {"choices": [], "usage": usage}]
         lines = [json.dumps(head | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks] + ["[DONE]"]
-        return Response(
-            body="".join(f"data: {line}\n\n" for line in lines), headers={"Content-Type": "text/event-stream"}
-        )
+        halt = step.halt and (len(streamed(*lines[: 1 + step.halt[0] // size]).body), step.halt[1])
+        return replace(streamed(*lines), halt=halt)

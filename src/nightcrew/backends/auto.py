@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 from nightcrew.backends.base import BACKENDS, BackendError, Tenant
 from nightcrew.backends.local import LocalBackend
 from nightcrew.errors import NightcrewError, UsageError
+from nightcrew.runs.entries import ModelReply, every
 
 if TYPE_CHECKING:
     from nightcrew.backends.far import Far
@@ -46,8 +47,8 @@ class AutoBackend(LocalBackend):
     async def kill(self, tag: str) -> None:
         await super().kill(tag)
         if session := self._tenant.session:
-            began = (event for event in session.journal.events if event.kind == "model")
-            args = next((one["args"] for event in began for one in event.data["calls"] if one["key"] == tag), None)
+            calls = (call for reply in every(ModelReply, session.journal.entries) for call in reply.calls)
+            args = next((call.args for call in calls if call.key == tag), None)
             if isinstance(args, dict) and args.get("needs"):
                 for kind in self._used():
                     await self._place(kind).kill(tag)

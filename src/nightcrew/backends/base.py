@@ -10,6 +10,7 @@ from typing import Protocol
 
 from nightcrew.home import Home
 from nightcrew.registry import Registry
+from nightcrew.runs.entries import BackendUsed, every
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
@@ -91,12 +92,12 @@ class Tenant:
     def has_used(self, kind: str, *, this_turn: bool = False) -> bool:
         if self.session is None:
             return False
-        events = self.session.journal.turn() if this_turn else self.session.journal.events
-        return any(event.kind == "note" and event.data.get("place") == kind for event in events)
+        entries = self.session.journal.turn() if this_turn else self.session.journal.entries
+        return any(used.backend == kind for used in every(BackendUsed, entries))
 
     def note_use(self, kind: str) -> None:
         if self.session and not self.has_used(kind, this_turn=True):
-            self.session.journal.note(f"Commands run on {kind}.", place=kind)
+            self.session.journal.write(BackendUsed(f"Commands run on {kind}.", kind))
 
     def tell(self, text: str) -> None:
         """People read it in the journal, and the model with its next result."""

@@ -1,76 +1,76 @@
-"""Who drives a batch that nobody watches."""
+"""Hosting the batches that nobody watches: in a worker of the daemon, or else in a detached process."""
 
 import asyncio
 import logging
 import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 from sqlalchemy import or_
 
 from nightcrew.batch import operations, records
-from nightcrew.batch.driver import Driver
-from nightcrew.batch.records import Batch
+from nightcrew.batch.scope import BatchItems
 from nightcrew.batch.tables import batches
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
-from nightcrew.runs import owners
+from nightcrew.runs import dispatch, owners
+from nightcrew.runs.runner import Runner
+from nightcrew.runs.scopes import Everything
 
-LOOK_EVERY = 0.25  # the bell rings for every run, and few rings are about a batch
+LOOK_EVERY = 0.25  # every run sends a wake-up, and few are about a batch
 FAULT_PAUSE = 5.0
+
 log = logging.getLogger(__name__)
 
 
-class Service:
-    """The daemon's part."""
+@asynccontextmanager
+async def in_worker(worker: Everything) -> AsyncIterator[None]:
+    """Each batch gets a runner of its own, so that it takes no slot from scheduled jobs."""
+    home, looked_at = worker.home, 0.0
+    hosted: dict[str, tuple[BatchItems, asyncio.Task[None]]] = {}
 
-    def __init__(self, home: Home) -> None:
-        self._home = home
-        self._driving: dict[str, tuple[Driver, asyncio.Task[None]]] = {}
-        self._draining, self._looked = False, 0.0
-
-    async def serve(self) -> None:
+    async def host(scope: BatchItems) -> None:
         try:
-            await self._home.bell.repeat(self._start_due)
-        finally:
-            for _, task in self._driving.values():
-                task.cancel()
-            await self.drain()
-
-    async def drain(self) -> None:
-        self._draining = True
-        for driver, _ in self._driving.values():
-            driver.worker.draining = True
-        if self._driving:
-            await asyncio.wait([task for _, task in self._driving.values()])
-
-    def _start_due(self) -> float | None:
-        home, now = self._home, time.time()
-        if abs(now - self._looked) < LOOK_EVERY:
-            return now + LOOK_EVERY
-        self._looked = now
-        operations.reap(home)
-        # One that is still ours, but has no driver, met a database that failed.
-        for batch in records.newest(home, or_(batches.c.wake_at <= now, batches.c.owner == owners.me(home))):
-            if batch.id not in self._driving and not self._draining and operations.is_here(home, batch):
-                driver = Driver(home, batch)
-                self._driving[batch.id] = driver, asyncio.create_task(self._drive(driver))
-        return None
-
-    async def _drive(self, driver: Driver) -> None:
-        try:
-            batch = await driver.drive()
-            log.info("Batch %s: %s. %s", batch.id, batch.status, batch.error or "")
+            await Runner(scope).run()
         except Exception as error:
-            log.error("Batch %s stopped: %s", driver.batch.id, error, exc_info=not isinstance(error, NightcrewError))
+            log.error("Batch %s stopped: %s", scope.batch_id, error, exc_info=not isinstance(error, NightcrewError))
             await asyncio.sleep(FAULT_PAUSE)
         finally:
-            del self._driving[driver.batch.id]
+            del hosted[scope.batch_id]
+
+    def look() -> float | None:
+        nonlocal looked_at
+        for scope, _ in hosted.values():
+            worker.stay_awake()
+            if worker.draining and not scope.draining:
+                scope.drain()
+        if worker.draining or abs((now := time.time()) - looked_at) < LOOK_EVERY:
+            return time.time() + LOOK_EVERY
+        looked_at = now
+        operations.reap(home)
+        # One that is still ours, but has no runner, met a database that failed.
+        for batch in records.newest(home, or_(batches.c.wake_at <= now, batches.c.owner == owners.me(home))):
+            if batch.id not in hosted and operations.is_here(home, batch):
+                scope = BatchItems(home, batch.id, sends=False)
+                hosted[batch.id] = scope, asyncio.create_task(host(scope))
+        return None
+
+    looking = asyncio.create_task(home.wakeup.repeat(look))
+    try:
+        yield
+        while hosted:
+            await asyncio.wait([task for _, task in hosted.values()])
+    finally:
+        tasks = [looking, *(task for _, task in hosted.values())]
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
 
 
-async def work_detached(home: Home, batch_id: str) -> Batch:
-    """Stand in for a daemon until the batch needs no driver, or a real daemon is there to take it."""
-    while (batch := records.get(home, batch_id)).wake_at and not owners.daemon_runs(home, batch.queue):
+async def work_detached(home: Home, batch_id: str) -> None:
+    """Until the batch needs no runner, or a daemon is there to take it."""
+    while (batch := records.get(home, batch_id)).wake_at and dispatch.needs_a_process(home, batch.queue):
         if batch.wake_at <= time.time():
-            await Driver(home, batch).drive()
+            await Runner(BatchItems(home, batch_id)).run()
         else:
             await asyncio.sleep(LOOK_EVERY)
-    return batch

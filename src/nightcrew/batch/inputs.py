@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
-from nightcrew.batch import streams
+from nightcrew import streams
 from nightcrew.batch.sheets import Sheet
 from nightcrew.errors import UsageError, unknown
 

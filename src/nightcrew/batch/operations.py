@@ -22,8 +22,9 @@ from nightcrew.errors import ConflictError, StoreError, UsageError
 from nightcrew.home import Home
 from nightcrew.models import catalog
 from nightcrew.runs import dispatch, lifecycle, owners
+from nightcrew.runs.executors import BuiltIn
 from nightcrew.runs.outcome import OPEN
-from nightcrew.runs.spec import BUILT_IN_AGENT, PROMPT_LIMIT, RunSpec
+from nightcrew.runs.spec import PROMPT_LIMIT, RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.text import read_text
 
@@ -56,7 +57,7 @@ def plan(home: Home, spec: RunSpec, given: Input, options: Options, schema: dict
     """Read the input through once. Raises UsageError, and writes nothing."""
     if spec.label and spec.label not in home.config.daemon.labels:
         raise UsageError(f"A batch stays on its machine. Start it on one with '{spec.label}' in daemon.labels.")
-    spec = lifecycle.admit(home, spec).noting("batch", {"schema": schema} if schema else {})
+    spec = lifecycle.admit(home, spec).but(answer_schema=schema)
     output = options.output and spec.local_path(str(options.output)).resolve()
     if output:
         sources = given.items() if given.files else [given.source]
@@ -145,7 +146,7 @@ def _sweep(home: Home) -> None:
 
 
 def require_a_model(home: Home, spec: RunSpec) -> None:
-    if spec.agent == BUILT_IN_AGENT:
+    if isinstance(spec.executor, BuiltIn):
         catalog.require_a_model(home, spec)
 
 
@@ -190,7 +191,7 @@ def _idle(home: Home, batch_id: str) -> Batch:
 
 
 def cancel(home: Home, batch_id: str) -> Batch:
-    """Start no more items, and end those that have begun. The batch is cancelled once a driver has cleaned up."""
+    """Start no more items, and end those that have begun. The batch is cancelled once a runner has cleaned up."""
 
     def end(*which: ColumnElement[bool]) -> None:
         begun = select(items.c.run_id).where(items.c.batch_id == batch_id, *records.BEGUN, *which)
@@ -219,15 +220,23 @@ def fail_item(home: Home, batch_id: str, index: int, error: str) -> None:
         home.db.execute(items.update().where(*item).values(status="failed", error=home.env.mask(error)))
 
 
+def claim(home: Home, batch_id: str) -> bool:
+    """Become the batch's runner, unless it has one. A queued batch's owner is the command that hands it over."""
+    me, status = owners.me(home), batches.c.status
+    left = batches.c.owner.is_(None) & (batches.c.wake_at.is_not(None) | (status == "interrupted"))
+    free = batches.update().where(batches.c.id == batch_id, (status == "queued") | (batches.c.owner == me) | left)
+    return bool(home.db.execute(free.values(status="running", error=None, wake_at=None, owner=me)))
+
+
 def wake(home: Home, batch_id: str) -> Batch:
     change(home, batch_id, **_queued(home, background=True))
     return _announce(home, batch_id)
 
 
 def take_back(home: Home, batch_id: str, index: int, run_id: str) -> bool:
-    """Leave an answered item to its batch's driver, so that many which are answered at once keep its concurrency.
+    """Leave an answered item to its batch's runner, so that many which are answered at once keep its concurrency.
 
-    False if no driver will come, as after Ctrl-C. The item then goes on by itself.
+    False if no runner will come, as after Ctrl-C. The item then goes on by itself.
     """
     unsettled = (items.c.batch_id == batch_id, items.c.position == index, items.c.run_id == run_id, *records.BEGUN)
     with home.db.write():
@@ -239,11 +248,11 @@ def take_back(home: Home, batch_id: str, index: int, run_id: str) -> bool:
                 wake(home, batch.id)
         elif not (batch.owner and owners.is_alive(home, batch.owner)):
             return False
-        leave_to_driver(home, run_id)
+        leave_to_runner(home, run_id)
     return True
 
 
-def leave_to_driver(home: Home, run_id: str) -> None:
+def leave_to_runner(home: Home, run_id: str) -> None:
     """Make an answered item ready with no time to wake, so that no dispatcher takes it."""
     parked = (runs.c.id == run_id, runs.c.status == "waiting", runs.c.reason.is_(None))
     home.db.execute(runs.update().where(*parked).values(status="queued", error=None, wake_at=None))
@@ -258,7 +267,7 @@ def change(home: Home, batch_id: str, **columns: Any) -> None:
 
 
 def reap(home: Home) -> None:
-    """Mark the batches of dead drivers as interrupted. Those that nobody was watching are queued to go on."""
+    """Mark the batches of dead runners as interrupted. Those that nobody was watching are queued to go on."""
     for owner in home.db.values(select(batches.c.owner).where(batches.c.owner.is_not(None))):
         if not owners.is_alive(home, owner):
             lifecycle.reap(home)
@@ -268,17 +277,16 @@ def reap(home: Home) -> None:
 
 
 def _queued(home: Home, background: bool) -> dict[str, Any]:
-    driver = {"wake_at": time.time()} if background else {"wake_at": None, "owner": owners.me(home)}
-    return {"status": "queued", "error": None, "finished_at": None, "background": background, **driver}
+    runner = {"wake_at": time.time()} if background else {"wake_at": None, "owner": owners.me(home)}
+    return {"status": "queued", "error": None, "finished_at": None, "background": background, **runner}
 
 
 def _announce(home: Home, batch_id: str) -> Batch:
-    """See that a batch in the background gets a driver: the daemon, or else a process that ends with it."""
+    """See that a batch in the background gets a runner: the daemon, or else a process that ends with it."""
     batch = records.get(home, batch_id)
-    if batch.wake_at and (owners.daemon_runs(home, batch.queue) or not is_here(home, batch)):
-        home.db.after_commit(home.bell.ring)
-    elif batch.wake_at:
-        home.db.after_commit(dispatch.Detached(home, ("batch", "work", batch_id)))
+    if batch.wake_at:
+        detached = dispatch.needs_a_process(home, batch.queue)
+        home.db.after_commit(dispatch.Spawn(home, ("batch", "work", batch_id)) if detached else home.wakeup.notify)
     return batch
 
 

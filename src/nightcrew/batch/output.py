@@ -24,7 +24,7 @@ _FORMULA = re.compile(r"(?![+-]?\d+(?:[.,]\d+)?\Z)(?:[\t\r]|\s*[=+\-@\uff1d\uff0
 def result(batch: Batch, row: Item) -> dict[str, Any]:
     output = row["output"]
     if batch.schema and row["status"] == "succeeded":
-        from nightcrew.batch.answers import data_in
+        from nightcrew.agent.answers import data_in
 
         with suppress(ValueError):  # masking a secret can break JSON, and the text is then the best there is
             output = data_in(output)

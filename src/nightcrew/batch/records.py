@@ -37,6 +37,7 @@ class Batch:
     fields: list[str]
     total: int
     concurrency: int
+    throttled: int | None
     output: str | None
     digest: str | None
     status: Status
@@ -51,7 +52,7 @@ class Batch:
 
     @property
     def schema(self) -> dict[str, Any] | None:
-        schema: dict[str, Any] | None = self.spec["notes"]["batch"].get("schema")
+        schema: dict[str, Any] | None = self.spec.get("answer_schema")
         return schema
 
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice, zip_longest
 
-from nightcrew.batch import odd_rows, streams
+from nightcrew import streams
+from nightcrew.batch import odd_rows
 from nightcrew.errors import UsageError
 from nightcrew.text import one_line
 

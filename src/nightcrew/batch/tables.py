@@ -16,13 +16,14 @@ batches = Table(
     Column("fields", JSON, nullable=False),  # the columns of a CSV input
     Column("total", Integer, nullable=False),
     Column("concurrency", Integer, nullable=False),
+    Column("throttled", Integer),  # its concurrency while rate limits hold it lower
     Column("output", Text),
     Column("digest", String),  # of the output file as it was left, to tell it from a file that is not ours
     Column("status", String, nullable=False),
     Column("error", Text),
     Column("created_at", Time, nullable=False),
     Column("finished_at", Time),
-    Column("wake_at", Time),  # when a driver in the background should take it; null for never
+    Column("wake_at", Time),  # when a runner in the background should take it; null for never
     Column("background", Boolean, nullable=False),
     Column("owner", String),
     Column("cancel", Boolean, nullable=False, default=False),

@@ -2,14 +2,12 @@
 
 import time
 
-from nightcrew.runs.journal import Event
-from nightcrew.runs.records import Run
-from nightcrew.runs.session import Observer
+from nightcrew.runs.entries import Entry, ModelFault, ModelReply
 
 BURST = 1.0  # refusals this close together are one piece of news
 
 
-class Throttle(Observer):
+class Throttle:
     def __init__(self, most: int) -> None:
         self._most, self._room, self._halved_at = most, float(most), -BURST
 
@@ -20,8 +18,9 @@ class Throttle(Observer):
     def back_off(self) -> None:
         self._room, self._halved_at = max(self._room / 2, 1), time.monotonic()
 
-    def event(self, run: Run, event: Event) -> None:
-        if event.kind == "model":
-            self._room = min(self._room + 1 / self.limit, self._most)
-        elif event.data.get("fault") == "rate_limit" and time.monotonic() - self._halved_at > BURST:
-            self.back_off()
+    def observe(self, entry: Entry) -> None:
+        match entry:
+            case ModelReply():
+                self._room = min(self._room + 1 / self.limit, self._most)
+            case ModelFault(fault="rate_limit") if time.monotonic() - self._halved_at > BURST:
+                self.back_off()

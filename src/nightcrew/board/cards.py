@@ -14,7 +14,8 @@ from nightcrew.config.fields import InvalidError, Strict, parse
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.policy import approvals
-from nightcrew.runs import dispatch, lifecycle
+from nightcrew.runs import lifecycle
+from nightcrew.runs.origins import BoardCard
 from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
@@ -70,7 +71,9 @@ class Card:
 
     @property
     def run_spec(self) -> RunSpec:
-        return parse(RunSpec, self.spec | {"prompt": f"{self.title}\n\n{self.body}".strip()}).noting("card", self.id)
+        return parse(RunSpec, self.spec | {"prompt": f"{self.title}\n\n{self.body}".strip()}).but(
+            origin=BoardCard(card=self.id)
+        )
 
 
 def add(home: Home, **options: Any) -> Card:
@@ -79,7 +82,7 @@ def add(home: Home, **options: Any) -> Card:
     with home.db.write():
         columns = _columns(home, card, {"title": options.get("title"), **options})
         home.db.execute(cards.insert(), {"id": card.id, "created_at": card.created_at, **columns})
-        home.db.after_commit(home.bell.ring)
+        home.db.after_commit(home.wakeup.notify)
     return find(home, card.id)
 
 
@@ -94,8 +97,8 @@ def update(home: Home, prefix: str, /, **options: Any) -> Card:
             columns["run_id"] = None
         home.db.execute(cards.update().where(cards.c.id == card.id).values(columns))
         if card.run_id and "run_id" in columns:
-            dispatch.hand_over(home, lifecycle.cancel(home, card.run_id))
-        home.db.after_commit(home.bell.ring)
+            lifecycle.cancel(home, card.run_id)
+        home.db.after_commit(home.wakeup.notify)
     return find(home, card.id)
 
 

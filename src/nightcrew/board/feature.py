@@ -11,6 +11,7 @@ from nightcrew.errors import NightcrewError, StoreError
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle
 from nightcrew.runs.feature import Feature
+from nightcrew.runs.origins import BoardCard
 from nightcrew.runs.records import Run
 from nightcrew.text import clip
 
@@ -27,17 +28,17 @@ log = logging.getLogger(__name__)
 
 class Board(Feature):
     def finished(self, home: Home, run: Run) -> None:
-        if card_id := run.stored_spec.get("notes", {}).get("card"):
+        if isinstance(origin := run.spec.origin, BoardCard):
             lane, result = ("review", run.output) if run.status == "succeeded" else ("blocked", run.error or run.status)
             still_its_card = (
-                cards.c.id == card_id,
+                cards.c.id == origin.card,
                 cards.c.run_id == run.id,
                 cards.c.lane.not_in(("done", "archived")),
             )
             home.db.execute(cards.update().where(*still_its_card).values(lane=lane, result=result))
 
     async def serve(self, home: Home) -> None:
-        await home.bell.repeat(lambda: advance(home))
+        await home.wakeup.repeat(lambda: advance(home))
 
 
 def advance(home: Home) -> float | None:
@@ -45,7 +46,7 @@ def advance(home: Home) -> float | None:
     if not (waiting := home.db.rows(_WAITING)):
         return None
     now = time.time()
-    # The bell rings for every run, so a look at cards that must still wait is two reads, and takes no turn to write.
+    # Every run wakes this, so a look at cards that must still wait is two reads, and takes no turn to write.
     times = [row["at"] for row in waiting if row["lane"] == "scheduled" and row["at"]]
     if any(at <= now for at in times):
         home.db.execute(cards.update().where(cards.c.lane == "scheduled", cards.c.at <= now).values(lane="ready"))

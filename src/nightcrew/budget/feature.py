@@ -7,7 +7,7 @@ from nightcrew.home import Home
 from nightcrew.policy import personas
 from nightcrew.runs.feature import Feature, Finding
 from nightcrew.runs.session import Session
-from nightcrew.store.sharing import in_shared_commit
+from nightcrew.store.group_commit import in_shared_commit
 from nightcrew.units import format_cost
 
 

@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 
 from nightcrew.home import Home
-from nightcrew.runs.journal import Usage
+from nightcrew.runs.entries import Usage
 from nightcrew.runs.tables import runs
 from nightcrew.store.schema import Money, Serial, Time, metadata
 

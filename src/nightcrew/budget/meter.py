@@ -18,9 +18,9 @@ from nightcrew.errors import NightcrewError, UsageError
 from nightcrew.home import Home
 from nightcrew.models import catalog
 from nightcrew.runs import owners
-from nightcrew.runs.journal import Usage
+from nightcrew.runs.entries import Usage
+from nightcrew.store.group_commit import in_shared_commit
 from nightcrew.store.room import require_room
-from nightcrew.store.sharing import in_shared_commit
 from nightcrew.units import format_cost
 
 SHORTEST_REPLY = 256  # in tokens: a call with less room than this would be paid for, and cut off

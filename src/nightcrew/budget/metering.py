@@ -8,7 +8,7 @@ from nightcrew.budget.ledger import Payer
 from nightcrew.budget.meter import BudgetError, Quote, Ticket
 from nightcrew.models.request import Client, ModelError, OnText, Reply, Request
 from nightcrew.policy.personas import DEFAULT
-from nightcrew.runs.journal import Usage
+from nightcrew.runs.entries import Charge, ModelFault, Note, Usage
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.session import Session
 from nightcrew.units import format_cost
@@ -88,7 +88,7 @@ def _unanswered(session: Session, ticket: Ticket, error: BaseException) -> None:
         _stage(session, ticket, Usage())
         if worst := ticket.quote.worst:
             text = f"A model call was left in flight. It is charged at its worst case, {format_cost(worst)}."
-            session.journal.add("note", Usage(cost=worst), text=text)
+            session.journal.add(Charge(text, Usage(cost=worst)))
     elif ticket.reservation:
         _stage(session, ticket, None)
     else:
@@ -99,14 +99,14 @@ def _unanswered(session: Session, ticket: Ticket, error: BaseException) -> None:
 def _stage(session: Session, ticket: Ticket, usage: Usage | None) -> None:
     def settle() -> None:
         for warning in meter.settle(session.home, ticket, usage):
-            session.journal.add("note", text=f"Warning: {warning}")
+            session.journal.add(Note(f"Warning: {warning}"))
 
     session.journal.stage(settle)
 
 
 def refusal(session: Session, error: BudgetError) -> Failed:
-    """The note's `fault` is "budget" if other runs will be refused too, and else names this run's own cap."""
+    """The entry's `fault` is "budget" if other runs will be refused too, and else names this run's own cap."""
     cap = error.cap
     fault = cap.key if cap and cap.key in (MAX_COST, PER_CALL) and cap.limit else "budget"
-    session.journal.add("note", text="The budget allows no further model call.", fault=fault)
+    session.journal.add(ModelFault("The budget allows no further model call.", fault))
     return Failed("budget", str(error))

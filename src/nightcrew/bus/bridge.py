@@ -10,10 +10,10 @@ from typing import Any
 
 from sqlalchemy import select
 
+from nightcrew.agent.mcp.connection import Connection, DeadServerError
 from nightcrew.bus import mailboxes
 from nightcrew.bus.mailboxes import MAILBOX_LIMIT, NETWORK, Message
 from nightcrew.home import Home
-from nightcrew.mcp.connection import Connection, DeadServerError
 from nightcrew.runs.tools import ToolError
 
 # The adapter acknowledges a message once it is in its memory, so that memory is emptied often.

@@ -6,8 +6,8 @@ from typing import Any
 
 from nightcrew.bus import mailboxes
 from nightcrew.home import Home
-from nightcrew.schedule import jobs
-from nightcrew.schedule.jobs import Job
+from nightcrew.jobs import jobs
+from nightcrew.jobs.jobs import Job
 from nightcrew.text import replace_file
 from nightcrew.units import format_duration, parse_duration
 
@@ -32,6 +32,6 @@ def watch(home: Home, name: str | None, every: str | None, cwd: str, **options: 
         job = f"bus-watch-{name}"
         if any(other.name == job for other in jobs.everything(home)):
             return jobs.edit(home, job, cwd=cwd, **options)
-        fixed = {"name": job, "cwd": cwd, "quiet": True, "notes": {"bus": {"mailbox": name, "watch": True}}}
+        fixed = {"name": job, "cwd": cwd, "quiet": True, "mailbox": name}
         prompt = f"You are '{name}' on the bus. {PROMPT}"
         return jobs.add(home, **{"schedule": "every 5m", "prompt": prompt} | NEEDED | options | fixed)

@@ -5,15 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from nightcrew.agents import cards, launch, operations, service, state, tokens
-from nightcrew.agents.machine import Options
 from nightcrew.app import open_home
 from nightcrew.cli import approvals, personas
 from nightcrew.cli.common import Json, print_fields, print_json, print_table, say, short_time, tell, warn
+from nightcrew.external.agents import cards, launch, operations, service, state
+from nightcrew.external.agents.machine import Options
+from nightcrew.external.model_proxy import tokens
 from nightcrew.home import Home
+from nightcrew.jobs import jobs
 from nightcrew.models import catalog
 from nightcrew.policy.guard import refuse_inside_a_run
-from nightcrew.schedule import jobs
 
 app = typer.Typer()
 app.add_typer(personas.app, name="personas", help="The same as `nightcrew personas`.", no_args_is_help=True)

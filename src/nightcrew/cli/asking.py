@@ -6,21 +6,19 @@ import os
 import sys
 import termios
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 from nightcrew.cli.common import tell, warn
-from nightcrew.cli.watch import progress_lines
-from nightcrew.delivery.courier import Courier
-from nightcrew.delivery.foreground import drive_and_deliver
 from nightcrew.delivery.outbox import outbox
+from nightcrew.delivery.sender import Sender
 from nightcrew.errors import ConflictError
 from nightcrew.home import Home
 from nightcrew.policy import approvals, grants, notices
 from nightcrew.policy.approvals import Approval
-from nightcrew.policy.guard import enclosing_run
-from nightcrew.runs import dispatch, records
-from nightcrew.runs.records import Run
-from nightcrew.runs.worker import Worker
+from nightcrew.runs import follow, handover, records
+from nightcrew.runs.owners import enclosing_run
+from nightcrew.runs.scopes import Foreground
 
 POLL = 0.5
 
@@ -36,23 +34,17 @@ def at_a_terminal() -> bool:
     return sys.stdin.isatty() and sys.stderr.isatty() and not enclosing_run()
 
 
-async def drive_and_ask(worker: Worker, run_id: str, *, ask: bool = True) -> Run:
-    """Drive a run until it ends or is left waiting. At a terminal, what it waits for is asked there."""
-    home, ask = worker.home, ask and at_a_terminal()
+async def attend(home: Home, run_id: str, watch: Callable[[], None], *, ask: bool) -> None:
+    """Stay with a run until it ends or is left waiting. At a terminal, what it waits for is asked there."""
+    ask = ask and at_a_terminal()
     while True:
-        token = notices.attended.set(ask)
-        try:
-            run = await drive_and_deliver(worker, run_id)
-        finally:
-            notices.attended.reset(token)
-        if run.status == "running":  # another worker was first
-            async for event in dispatch.follow(home, run_id):
-                for line in progress_lines(event):
-                    tell(line)
+        await handover.host(Foreground(home, run_id, attended=ask), watch)
+        if records.get(home, run_id).status == "running":  # another runner was first
+            async for _ in follow.until_it_stops(home, run_id):
+                watch()
         run = records.get(home, run_id)
-        answered_meanwhile = run.wake_at is not None and run.wake_at <= time.time()
-        if not run.waits_for_person or not (answered_meanwhile or (ask and await ask_pending(home, run_id))):
-            return run
+        if not run.waits_for_person or not (run.is_due or (ask and await ask_pending(home, run_id))):
+            return
 
 
 async def ask_pending(home: Home, run_id: str) -> bool:
@@ -65,7 +57,7 @@ async def ask_pending(home: Home, run_id: str) -> bool:
         for approval in approvals.pending(home, run_id):
             notices.tell(home, approval)
         if settled < len(waiting):  # also after Ctrl-C, or when the terminal has gone
-            await Courier(home, outbox.c.run_id == run_id).flush()
+            await Sender(home, outbox.c.run_id == run_id).flush()
     return settled > 0
 
 

@@ -17,7 +17,7 @@ def backup(
     json: Json = False,
 ) -> None:
     """Save the database, settings, personas, skills and memory to one file. Safe while the daemon runs."""
-    from nightcrew.upkeep.backup import back_up
+    from nightcrew.ops.backup import back_up
 
     saved = back_up(open_home(), file, with_env=env)
     if json:
@@ -32,7 +32,7 @@ def restore(
     json: Json = False,
 ) -> None:
     """Fill a home from a backup, in whichever database the home uses."""
-    from nightcrew.upkeep import restore
+    from nightcrew.ops import restore
 
     restored = restore.restore(open_home(), file, force=force)
     if json:

@@ -13,10 +13,9 @@ import typer
 
 from nightcrew.app import open_home
 from nightcrew.batch import inputs, operations, records, template
-from nightcrew.batch.background import work_detached
-from nightcrew.batch.driver import Driver
 from nightcrew.batch.operations import Options, Plan
 from nightcrew.batch.records import Batch
+from nightcrew.batch.scope import BatchItems
 from nightcrew.batch.tables import items
 from nightcrew.cli.asking import ask_pending, at_a_terminal
 from nightcrew.cli.batch_progress import counts_in_words, watch
@@ -27,6 +26,7 @@ from nightcrew.config.fields import parse
 from nightcrew.errors import ConflictError
 from nightcrew.home import Home
 from nightcrew.policy import approvals
+from nightcrew.runs import handover
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import as_text
 from nightcrew.text import clip, one_line
@@ -97,7 +97,7 @@ def _fresh_name() -> str:
 def _schema(path: Path | None) -> dict[str, Any] | None:
     if path is None:
         return None
-    from nightcrew.batch.answers import read_schema
+    from nightcrew.agent.answers import read_schema
 
     return read_schema(path.expanduser())
 
@@ -192,6 +192,8 @@ def cancel(batch_id: BatchId = None, json: Json = False) -> None:
 @app.command(hidden=True)
 def work(batch_id: str) -> None:
     """What `--detach` starts when no daemon runs."""
+    from nightcrew.batch.background import work_detached
+
     asyncio.run(work_detached(open_home(), batch_id))
 
 
@@ -211,11 +213,11 @@ def _see_through(home: Home, batch: Batch, *, detach: bool, json: bool, drive: b
 
 
 async def _attend(home: Home, batch: Batch, *, drive: bool, ask: bool) -> None:
-    await _follow(home, batch, Driver(home, batch) if drive else None)
+    await _follow(home, batch, drive=drive)
     while ask and records.get(home, batch.id).status == "waiting" and await _ask(home, batch):
         with suppress(ConflictError):  # the daemon was first
             batch = operations.resume(home, batch.id, Options(), background=False)
-        await _follow(home, batch, Driver(home, batch))
+        await _follow(home, batch, drive=True)
 
 
 async def _ask(home: Home, batch: Batch) -> bool:
@@ -226,16 +228,16 @@ async def _ask(home: Home, batch: Batch) -> bool:
             tell(f"\nItem {row['position']}: {one_line(as_text(row['item']))}")
             if not await ask_pending(home, row["run_id"]):
                 break
-            operations.leave_to_driver(home, row["run_id"])
+            operations.leave_to_runner(home, row["run_id"])
             settled = True
     return settled
 
 
-async def _follow(home: Home, batch: Batch, driver: Driver | None) -> None:
-    watching = asyncio.create_task(watch(home, batch, driver.throttle if driver else None))
+async def _follow(home: Home, batch: Batch, *, drive: bool) -> None:
+    watching = asyncio.create_task(watch(home, batch))
     try:
-        if driver:
-            await driver.drive()
+        if drive:
+            await handover.host(BatchItems(home, batch.id))
         while records.get(home, batch.id).owner:
             await asyncio.sleep(0.2)
             operations.reap(home)

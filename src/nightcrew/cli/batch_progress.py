@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from nightcrew.batch import records
 from nightcrew.batch.records import Batch, Tally
-from nightcrew.batch.throttle import Throttle
 from nightcrew.cli.common import tell
 from nightcrew.home import Home
 from nightcrew.units import format_cost, format_duration
@@ -23,7 +22,7 @@ def counts_in_words(batch: Batch, tally: Tally) -> str:
     return f"{tally.counts['succeeded']:,} of {batch.total:,} succeeded{counts}; {format_cost(tally.cost)}"
 
 
-async def watch(home: Home, batch: Batch, throttle: Throttle | None) -> None:
+async def watch(home: Home, batch: Batch) -> None:
     """Until cancelled."""
     began, done_before = time.monotonic(), records.tally(home, batch.id).done
     every = pause = BAR_EVERY if sys.stderr.isatty() else LINE_EVERY
@@ -39,8 +38,8 @@ async def watch(home: Home, batch: Batch, throttle: Throttle | None) -> None:
             if rate := (tally.done - done_before) / (now - began):
                 words.append(f"{rate:.1f}/s" if rate >= 1 else f"{rate * 60:.1f}/min")
                 words.append(f"{format_duration(round((batch.total - tally.done) / rate))} left")
-            if throttle and throttle.limit < batch.concurrency:
-                words.append(f"rate-limited to {throttle.limit} at a time")
+            if throttled := records.get(home, batch.id).throttled:
+                words.append(f"rate-limited to {throttled} at a time")
             show(tally.done, " · ".join(words))
 
 

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sys
-import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -16,21 +15,20 @@ from nightcrew.cli.asking import ask_pending
 from nightcrew.cli.common import tell
 from nightcrew.cli.console import Console, Keyboard
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
-from nightcrew.cli.watch import progress_lines, status_in_words
+from nightcrew.cli.watch import Typewriter, progress_lines, status_in_words
 from nightcrew.config.fields import parse
-from nightcrew.delivery.foreground import drive_and_deliver
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
+from nightcrew.jobs import conversations, jobs, timer
 from nightcrew.models import catalog
-from nightcrew.policy import notices
-from nightcrew.runs import journal, lifecycle, owners, records
-from nightcrew.runs.journal import Event
+from nightcrew.runs import handover, journal, lifecycle, owners, records
+from nightcrew.runs.entries import Entry, ModelReply, TurnEnd, UserMessage, every
+from nightcrew.runs.follow import Follower, Words
+from nightcrew.runs.origins import Person
 from nightcrew.runs.records import Run
-from nightcrew.runs.session import Observer
+from nightcrew.runs.scopes import Foreground
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
-from nightcrew.runs.worker import Worker
-from nightcrew.schedule import conversations, jobs, timer
 from nightcrew.units import format_cost
 
 POLL = 0.2
@@ -51,7 +49,7 @@ def chat(
         run_id, spec = run.id, run.spec
     else:
         run_id = os.urandom(8).hex()
-        spec = parse(RunSpec, {"cwd": str(Path.cwd()), "by_person": True, **options}).noting(conversations.NOTE, {})
+        spec = parse(RunSpec, {"cwd": str(Path.cwd()), "origin": Person(), "chat": True, **options})
         catalog.require_a_model(home, lifecycle.admit(home, spec.but(prompt="?")))
     talk = Chat(home, run_id, spec, Keyboard(home.path / "chat.history") if _at_a_terminal() else Console())
     with conversations.attending(home, run_id):
@@ -66,22 +64,22 @@ def _at_a_terminal() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty()
 
 
-class Chat(Observer):
+class Chat:
     """What it shows comes from the journal, so a turn that another process works on appears as well."""
 
     def __init__(self, home: Home, run_id: str, spec: RunSpec, console: Console) -> None:
         self._home, self._id, self._spec, self._console = home, run_id, spec, console
-        self._worker = Worker(home, background=False, observer=self)
-        self._shown = 0  # the journal, up to this event
+        self._at_keyboard = isinstance(console, Keyboard)
+        self._follower: Follower | None = None  # once the run exists
+        self._typewriter = Typewriter(console.stream)
         self._typed: str | None = None  # the message that is on the screen already
-        self._streamed = False
         self._told_of_wait = 0  # the epoch at which it last said that the run waits
         self._asked = 0, 0
         self.exit_code = 0
 
     async def hold(self) -> None:
-        notices.attended.set(isinstance(self._console, Keyboard))
-        self._recall()
+        if self._run():
+            self._recall()
         async with self._console.listening(self._stop_turn):
             while True:
                 self._catch_up()
@@ -108,27 +106,12 @@ class Chat(Observer):
             names = ", ".join(task.name for task in tasks)
             tell(f"No daemon is running, so its tasks wait ({names}). See `nightcrew daemon start`.", "yellow")
 
-    def streams(self, run: Run) -> bool:
-        return run.id == self._id and isinstance(self._console, Keyboard)
-
-    def text(self, run: Run, delta: str) -> None:
-        if delta and not self._streamed:
-            self._catch_up()
-            self._streamed = True
-        self._console.stream(delta)
-
-    def event(self, run: Run, event: Event) -> None:
-        if run.id == self._id:
-            self._catch_up()
-        elif event.kind == "model":
-            for line in progress_lines(event):
-                self._console.tell(f"  [{run.id[:8]}] {line}")
-
     async def _advance(self, run: Run) -> bool:
         """Work on the open turn, or wait for whoever does. False if it needs a person who has left."""
-        is_due = run.wake_at is not None and run.wake_at <= time.time()
-        if run.status in ("queued", "interrupted") or (run.status == "waiting" and (is_due or await self._ask(run))):
-            await drive_and_deliver(self._worker, run.id, patience=POLL)
+        if run.status in ("queued", "interrupted") or (
+            run.status == "waiting" and (run.is_due or await self._ask(run))
+        ):
+            await handover.host(Foreground(self._home, run.id, self._at_keyboard, patience=POLL), self._catch_up)
             return True
         if run.waits_for_person and self._console.closed:
             self.exit_code = 3
@@ -156,6 +139,7 @@ class Chat(Observer):
                 lifecycle.reply(self._home, run.id, text, background=False)
             else:
                 lifecycle.submit(self._home, self._spec.but(prompt=text), background=False, id=self._id)
+                self._follow_from(0)
         except UsageError as error:
             self._console.tell(f"Error: {error}", "red")
             self.exit_code = error.exit_code
@@ -170,33 +154,43 @@ class Chat(Observer):
     def _recall(self) -> None:
         """A person sees the last turns again. A pipe gets only what is new."""
         lifecycle.reap(self._home)
-        events = journal.read(self._home, self._id)
-        if isinstance(self._console, Keyboard):
-            starts = [event.seq - 1 for event in events if event.kind == "user"][-TURNS_SHOWN:]
-            self._shown = min(starts, default=0)
-        else:
-            self._shown = len(events)
+        entries = journal.read(self._home, self._id)
+        starts = [message.seq - 1 for message in every(UserMessage, entries)][-TURNS_SHOWN:]
+        self._follow_from(min(starts, default=0) if self._at_keyboard else len(entries))
+
+    def _follow_from(self, seq: int) -> None:
+        self._follower = Follower(self._home, self._id, seq, words=self._at_keyboard, subagents=True)
 
     def _catch_up(self) -> None:
-        for event in journal.read(self._home, self._id, self._shown):
-            self._shown = event.seq
-            self._show(event)
+        for run_id, news in self._follower.read() if self._follower else ():
+            if isinstance(news, Words):
+                self._typewriter.words(news)
+            elif run_id == self._id:
+                self._show(news)
+            elif isinstance(news, ModelReply):
+                for line in progress_lines(news):
+                    self._console.tell(f"  [{run_id[:8]}] {line}")
 
-    def _show(self, event: Event) -> None:
-        console, data = self._console, event.data
-        if self._streamed:
-            console.end_stream()
-        if event.kind == "user" and data["text"] != self._typed:
-            console.tell(f"{'⏰' if 'job' in data else '>'} {data['text']}", "cyan")
-        elif event.kind == "model" and data["text"].strip() and not self._streamed:
-            console.say(data["text"].strip())
-        elif event.kind == "end":
-            self._typed = None
-            if data["status"] != "succeeded":
-                ending = "Stopped" if data["status"] == "cancelled" else status_in_words(data["status"], data["reason"])
-                console.tell(": ".join(filter(None, [ending, data["error"]])), "red")
-            if data["status"] == "failed" and not isinstance(console, Keyboard):
-                self.exit_code = 1
-        self._streamed &= event.kind not in ("model", "end")
-        for line in progress_lines(event):
+    def _show(self, entry: Entry) -> None:
+        console = self._console
+        match entry:
+            case UserMessage() if entry.text != self._typed:
+                console.tell(f"{'⏰' if entry.job else '>'} {entry.text}", "cyan")
+            case ModelReply() if entry.text.strip() and self._at_keyboard:
+                self._typewriter.reply(entry.text)
+            case ModelReply() if entry.text.strip():
+                console.say(entry.text.strip())
+            case TurnEnd():
+                self._end_turn(entry)
+        for line in progress_lines(entry):
+            self._typewriter.end_line()
             console.tell(line)
+
+    def _end_turn(self, end: TurnEnd) -> None:
+        self._typewriter.end_line()
+        self._typed = None
+        if end.status != "succeeded":
+            ending = "Stopped" if end.status == "cancelled" else status_in_words(end.status, end.reason)
+            self._console.tell(": ".join(filter(None, [ending, end.error])), "red")
+        if end.status == "failed" and not self._at_keyboard:
+            self.exit_code = 1

@@ -61,9 +61,6 @@ class Console:
     def stream(self, delta: str) -> None:
         """A piece of an answer. A pipe gets whole answers only."""
 
-    def end_stream(self) -> None:
-        """What was streamed is all that there will be."""
-
     def _take(self, line: str) -> None:
         if (text := line.strip()) in LEAVE:
             self.closed = True
@@ -149,10 +146,6 @@ class Keyboard(Console):
         if whole:
             self.say("\n".join(whole))
         self._prompt.app.invalidate()
-
-    def end_stream(self) -> None:
-        if self._arriving:
-            self.stream("\n")
 
     def _above_the_cursor(self) -> StyleAndTextTuples:
         if self._prompt.app.is_done or not self.busy:

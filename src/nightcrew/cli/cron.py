@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nightcrew.cli import transfer
+from nightcrew.cli import job_files
 from nightcrew.cli.common import (
     Json,
     Limit,
@@ -22,16 +22,16 @@ from nightcrew.cli.common import (
     text_or_stdin,
     warn,
 )
+from nightcrew.cli.job_files import open_home
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking, text
-from nightcrew.cli.transfer import open_home
 from nightcrew.delivery.routes import parse_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
+from nightcrew.jobs import jobs
+from nightcrew.jobs.jobs import Job
+from nightcrew.jobs.schedules import FORMS, parse_upcoming
 from nightcrew.runs import journal, lifecycle, owners, records
 from nightcrew.runs.tables import runs
-from nightcrew.schedule import jobs
-from nightcrew.schedule.forms import FORMS, parse_upcoming
-from nightcrew.schedule.jobs import Job
 from nightcrew.units import format_duration, format_time, iso, parse_time, parse_zone
 
 
@@ -40,7 +40,7 @@ def switch(name: str, help: str) -> Any:
 
 
 app = typer.Typer()
-app.add_typer(transfer.app)
+app.add_typer(job_files.app)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A job's name or id.")]
 JOB_OPTIONS = {
     "name": text("NAME", "What the job is called."),
@@ -113,7 +113,7 @@ def _warn_of_what_would_fail(home: Home, job: Job) -> None:
 
 
 def _say_what_it_must_ask(home: Home, job: Job) -> None:
-    from nightcrew.policy.outlook import must_ask
+    from nightcrew.policy.preview import must_ask
 
     if asked := must_ask(home, lifecycle.admit(home, job.spec.run)):
         tell(f"It will stop and wait for your approval of: {'; '.join(asked)}. `--allow RULE` lets a call through.")
@@ -141,7 +141,7 @@ def announce(home: Home, verb: str, job: Job, json: bool, *, saved: bool = True,
 def _webhook(home: Home, job: Job, *, secret: bool) -> dict[str, Any]:
     if not job.secret:
         return {}
-    from nightcrew.schedule.webhooks import url
+    from nightcrew.jobs.webhooks import url
 
     return {"webhook_url": url(home, job)} | ({"webhook_secret": job.secret} if secret else {})
 
@@ -191,7 +191,7 @@ def show(name: Name, json: Json = False) -> None:
     with suppress(UsageError):  # a schedule that no longer parses is shown as it is stored
         described["schedule"] = job.spec.schedule and f"{job.spec.schedule} ({job.schedule.words})"
     print_fields(
-        {key: value for key, value in described.items() if value and key not in ("notes", "webhook")}
+        {key: value for key, value in described.items() if value and key not in ("persona_copy", "webhook")}
         | {key: "\n".join(value) or "none" for key, value in described.items() if isinstance(value, list)}
         | {key: format_duration(described[key]) for key in ("grace", "jitter", "timeout") if described.get(key)}
         | {key: short_time(described[key]) for key in ("until", "last_run", "next_run")}
@@ -249,15 +249,15 @@ def remove(name: Name, json: Json = False) -> None:
 @app.command()
 def logs(name: Name, limit: Limit = 3, json: Json = False) -> None:
     """Print the journals of a job's latest runs."""
-    from nightcrew.cli.runs import print_event, print_runs
+    from nightcrew.cli.runs import print_entry, print_runs
 
     home = open_home()
     if json or not (found := records.newest(home, _runs_of(home, name), limit=limit)):
         return print_runs(home, _runs_of(home, name), limit=limit, json=json)
     for run in reversed(found):
         say(f"── {format_time(run.started_at or run.created_at, home.zone)} · run {run.id} · {run.status}")
-        for event in journal.read(home, run.id):
-            print_event(home, event)
+        for entry in journal.read(home, run.id):
+            print_entry(home, entry)
 
 
 @app.command()

@@ -10,9 +10,10 @@ from nightcrew.cli.common import Json, print_json, say, tell, warn
 from nightcrew.daemon import control
 from nightcrew.daemon import install as service
 from nightcrew.home import Home
+from nightcrew.ops import liveness
 from nightcrew.runs import owners
-from nightcrew.units import format_time, iso
-from nightcrew.web import address
+from nightcrew.server import address
+from nightcrew.units import iso
 
 app = typer.Typer()
 
@@ -20,11 +21,12 @@ app = typer.Typer()
 @app.command()
 def run(quiet: Annotated[bool, typer.Option("--quiet", help="Log only to logs/daemon.log.")] = False) -> None:
     """Run the daemon in the foreground."""
-    from nightcrew.daemon.serve import keep_log, serve
+    from nightcrew.daemon.logs import keep_log
+    from nightcrew.daemon.serve import serve
 
     home = open_home()
     keep_log(home, echo=not quiet)
-    asyncio.run(serve(home))
+    asyncio.run(serve(home, echo=not quiet))
 
 
 @app.command()
@@ -52,7 +54,7 @@ def stop(
 def status(json: Json = False) -> None:
     """Exit 0 only while the daemon's timer ticks."""
     home = open_home()
-    found = control.status(home)
+    found = liveness.status(home)
     _print(home, found, json)
     raise typer.Exit(0 if found.ticking else 1)
 
@@ -80,18 +82,8 @@ def _print_change(change: service.Change, done: str, words: str, json: bool) -> 
         warn(warning)
 
 
-def in_words(home: Home, found: control.Status) -> str:
-    if found.ticking:
-        log = home.path / "logs" / "daemon.log"
-        return f"The daemon is running, as process {found.pid}. Its log is {log}. `nightcrew dashboard` signs you in."
-    if found.pid:
-        last = format_time(found.last_tick, home.zone)
-        return f"The daemon (process {found.pid}) does not tick; it last did at {last}. See {home.path / 'logs'}."
-    return "No daemon is running, so no job fires. Start one with `nightcrew daemon start`."
-
-
-def _print(home: Home, found: control.Status, json: bool) -> None:
+def _print(home: Home, found: liveness.Status, json: bool) -> None:
     described = {"running": found.pid is not None, **vars(found), "last_tick": iso(found.last_tick, home.zone)}
-    print_json(described) if json else say(in_words(home, found))
+    print_json(described) if json else say(liveness.in_words(home, found))
     if found.ticking and (obstacle := address.obstacle(home)) and not address.is_served(home):
         warn(f"{obstacle} Jobs still fire.")

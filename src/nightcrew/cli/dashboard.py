@@ -8,11 +8,11 @@ import typer
 from nightcrew.app import open_home
 from nightcrew.cli.common import Json, print_json, say, tell, warn
 from nightcrew.errors import NightcrewError
+from nightcrew.policy import access
 from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.runs import owners
-from nightcrew.serving import access
+from nightcrew.server import address
 from nightcrew.units import format_duration
-from nightcrew.web import address
 
 START_PATIENCE = 30.0
 NO_DAEMON = "No daemon serves it yet. Start one with `nightcrew daemon start`."

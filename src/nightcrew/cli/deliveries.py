@@ -11,8 +11,8 @@ from nightcrew.app import open_home
 from nightcrew.cli.common import Json, Limit, print_json, print_table, short_time
 from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import Message
-from nightcrew.delivery.courier import Courier, try_once
 from nightcrew.delivery.routes import Route, check_routes
+from nightcrew.delivery.sender import Sender, try_once
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.runs.spec import RunSpec
@@ -43,7 +43,7 @@ def retry(
     """Send again now. A part that is unconfirmed may have arrived, so it is sent again only if you name it."""
     home = open_home()
     ids = outbox.retry(home, delivery)
-    asyncio.run(Courier(home, *([outbox.outbox.c.id.in_(ids)] if delivery else [])).flush())
+    asyncio.run(Sender(home, *([outbox.outbox.c.id.in_(ids)] if delivery else [])).flush())
     found = _by_id(home, ids)
     _print(found, json)
     raise typer.Exit(0 if all(delivery["status"] == "sent" for delivery in found) else 1)

@@ -13,13 +13,14 @@ from nightcrew.cli.run import report
 from nightcrew.cli.watch import progress_lines
 from nightcrew.config.load import read_yaml
 from nightcrew.daemon import control
-from nightcrew.delivery.courier import Courier
+from nightcrew.delivery.sender import Sender
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
+from nightcrew.jobs import jobs
 from nightcrew.models import catalog
-from nightcrew.runs import dispatch, owners, records
+from nightcrew.runs import follow, owners, records
+from nightcrew.runs.entries import Entry
 from nightcrew.runs.records import Run
-from nightcrew.schedule import jobs
 from nightcrew.text import replace_file
 
 PROMPT = "Run `df -h .` and tell me in one sentence how much disk space is available."
@@ -71,8 +72,8 @@ async def _watch(home: Home) -> Run:
             raise NightcrewError(f"The daemon ended. See {home.path / 'logs'}.")
         await asyncio.sleep(0.1)
     tell(f"Run {found[0].id} has started.", "cyan")
-    async for event in dispatch.follow(home, found[0].id, through_outages=False):
-        for line in progress_lines(event):
+    async for news in follow.follow(home, found[0].id, through_outages=False):
+        for line in progress_lines(news) if isinstance(news, Entry) else ():
             tell(line)
-    await Courier(home).flush()
+    await Sender(home).flush()
     return records.get(home, found[0].id)

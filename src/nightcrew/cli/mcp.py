@@ -19,12 +19,14 @@ def mcp(
     persona: Annotated[str | None, typer.Option(metavar="ID", help="The persona of the jobs that it creates.")] = None,
 ) -> None:
     """Serve the cron, memory, remote and bus tools to another agent, over MCP on stdin and stdout."""
-    from nightcrew.serving.server import build_server, serve_stdio
+    from nightcrew.external.mcp_server import build_server
+    from nightcrew.server.mcp_tools import serve_stdio, served_tools
 
     home, groups = open_home(), tools.replace(",", " ").split()
     if persona:
         memory = memory or personas.examine(home, persona)[0].memory.namespace
-    server = build_server(home, groups, memory, name=name, persona=persona, cwd=str(Path.cwd()), stdio=True)
+    served, name = served_tools(groups, name, stdio=True), name and mailboxes.own_name(home, name)
+    server = build_server(home, served, memory=memory, name=name, persona=persona, cwd=str(Path.cwd()))
     if name and "bus" in groups:
         mailboxes.open_mailbox(home, name)
     asyncio.run(serve_stdio(home, server))

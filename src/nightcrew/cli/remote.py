@@ -23,9 +23,9 @@ from nightcrew.cli.common import (
 )
 from nightcrew.cli.main import in_words
 from nightcrew.errors import NightcrewError
-from nightcrew.remote import fetch as fetching
-from nightcrew.remote import hosts, jobs, probe
-from nightcrew.remote.faults import RefusedError
+from nightcrew.external.ssh import fetch as fetching
+from nightcrew.external.ssh import hosts, jobs, probe
+from nightcrew.external.ssh.errors import RefusedError
 from nightcrew.text import one_line, read_text
 
 app = typer.Typer()
@@ -197,7 +197,7 @@ def list_jobs(limit: Limit = 20, json: Json = False) -> None:
 @app.command(hidden=True)
 def serve() -> None:
     """What a controller starts over ssh."""
-    from nightcrew.remote.serve import answer
+    from nightcrew.external.ssh.serve import answer
 
     for message in answer(open_home(), sys.stdin.buffer.readline()):
         print(f"\n{jsonlib.dumps(message)}", flush=True)  # a login script's greeting may lack its line end

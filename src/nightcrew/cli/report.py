@@ -8,11 +8,11 @@ import typer
 
 from nightcrew.app import open_home
 from nightcrew.cli.common import Json, print_json, say, short_time
+from nightcrew.ops import report as morning
 from nightcrew.policy.approvals import QUESTION
-from nightcrew.policy.guard import enclosing_run
+from nightcrew.runs.owners import enclosing_run
 from nightcrew.text import one_line
 from nightcrew.units import format_cost, parse_duration, parse_time, to_nano
-from nightcrew.upkeep import report as morning
 
 LINES = 20
 

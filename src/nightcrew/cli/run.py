@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from nightcrew.app import open_home
-from nightcrew.cli.asking import drive_and_ask
+from nightcrew.cli.asking import attend
 from nightcrew.cli.common import Json, print_json, say, tell, text_or_stdin, warn
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
 from nightcrew.cli.stopping import work_then_report
@@ -15,10 +15,10 @@ from nightcrew.config.fields import parse
 from nightcrew.home import Home
 from nightcrew.models import catalog
 from nightcrew.policy import approvals
-from nightcrew.runs import dispatch, lifecycle, owners, records
+from nightcrew.runs import lifecycle, owners, records, views
+from nightcrew.runs.origins import Person
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
-from nightcrew.runs.worker import Worker
 
 Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and let it work in the background.")]
 
@@ -32,27 +32,26 @@ def run(
 ) -> None:
     """Run a prompt now. The answer goes to stdout, and progress to stderr."""
     home = open_home()
-    spec = parse(RunSpec, {"prompt": text_or_stdin(prompt), "cwd": str(Path.cwd()), "by_person": True, **options})
+    spec = parse(RunSpec, {"prompt": text_or_stdin(prompt), "cwd": str(Path.cwd()), "origin": Person(), **options})
     catalog.require_a_model(home, lifecycle.admit(home, spec))
     see_through(home, lifecycle.submit(home, spec, background=detach), detach=detach, json=json)
 
 
 def see_through(home: Home, run: Run, *, detach: bool, json: bool) -> None:
     if detach:
-        dispatch.hand_over(home, run)
         if run.spec.label and owners.is_stranded(home, run.queue):
             warn(f"No daemon has the label '{run.spec.label}', so the run waits for one. See `nightcrew workers`.")
-        return print_json(records.describe(home, [run])[0]) if json else say(run.id)
-    terminal = Terminal(stream=not json)
+        return print_json(views.describe(home, [run])[0]) if json else say(run.id)
+    terminal = Terminal(home, run.id, stream=not json)
     work_then_report(
-        drive_and_ask(Worker(home, background=False, observer=terminal), run.id, ask=not json),
+        attend(home, run.id, terminal.catch_up, ask=not json),
         lambda: report(home, records.get(home, run.id), json=json, shown=terminal.last_streamed),
     )
 
 
 def report(home: Home, run: Run, *, json: bool, shown: str = "") -> int:
     """Print how a run stands, and return the exit code for that."""
-    [described] = records.describe(home, [run := records.last_turn(home, run)])
+    [described] = views.describe(home, [run := views.last_turn(home, run)])
     if json:
         print_json(described)
     elif run.output and run.output != shown.strip():

@@ -1,8 +1,10 @@
 """`runs`."""
 
 import asyncio
-from collections.abc import Callable
+import sys
+import time
 from contextlib import suppress
+from dataclasses import replace
 from typing import Annotated, Any
 
 import typer
@@ -11,17 +13,18 @@ from nightcrew.app import open_home
 from nightcrew.cli.common import Json, Limit, print_fields, print_json, print_table, say, short_time, text_or_stdin
 from nightcrew.cli.options import taking, text
 from nightcrew.cli.run import Detach, report, see_through
-from nightcrew.cli.watch import delivery_in_words, log_lines, status_in_words, tree_in_words, usage_in_words
-from nightcrew.delivery.foreground import work_detached
+from nightcrew.cli.watch import Typewriter, delivery_in_words, log_lines, status_in_words, tree_in_words, usage_in_words
 from nightcrew.errors import unknown
 from nightcrew.home import Home
-from nightcrew.runs import dispatch, journal, lifecycle, owners, records
-from nightcrew.runs.journal import Event
+from nightcrew.runs import dispatch, handover, journal, lifecycle, records, views
+from nightcrew.runs import follow as following
+from nightcrew.runs.entries import Entry, ModelReply
+from nightcrew.runs.follow import Words
 from nightcrew.runs.outcome import STATUSES
 from nightcrew.runs.records import Run
+from nightcrew.runs.scopes import Detached, Foreground
 from nightcrew.runs.tables import runs
-from nightcrew.runs.worker import Worker
-from nightcrew.text import one_line
+from nightcrew.text import one_line, visible
 from nightcrew.units import format_cost, format_time, iso, parse_duration
 
 CANCEL_PATIENCE = 15.0
@@ -45,11 +48,11 @@ def print_runs(home: Home, *conditions: Any, limit: int, json: bool) -> None:
     lifecycle.reap(home)
     found = records.newest(home, *conditions, limit=limit)
     if json:
-        return print_json(records.describe(home, found))
+        return print_json(views.describe(home, found))
     rows = [
         (
             run.id[:8] if run.id.isalnum() else run.id[:11],
-            status_in_words(run.shown_status, run.reason),
+            status_in_words(run.status, run.reason),
             run.job or (run.parent and f"↳ {run.parent[:8]}"),
             short_time(iso(run.started_at or run.created_at, home.zone)),
             None if run.cost is None else format_cost(run.cost),
@@ -64,13 +67,13 @@ def print_runs(home: Home, *conditions: Any, limit: int, json: bool) -> None:
 def show(run_id: RunId, json: Json = False) -> None:
     """Show one run: its status, cost, subagents, deliveries and result."""
     home, run = _find(run_id)
-    [described] = records.describe(home, [run])
+    [described] = views.describe(home, [run])
     if json:
         return print_json(described)
     times = {name: getattr(run, f"{name}_at") for name in ("due", "started", "finished")}
     print_fields(
-        {"id": run.id, "status": status_in_words(run.shown_status, run.reason), "error": run.error}
-        | {key: described.get(key) for key in ("job", "retry", "parent", "persona", "host", "backend")}
+        {"id": run.id, "status": status_in_words(run.status, run.reason), "error": run.error}
+        | {key: described.get(key) for key in ("job", "parent", "persona", "host", "backend")}
         | {name: moment and format_time(moment, home.zone) for name, moment in times.items()}
         | {"used": usage_in_words(run, described), "subagents": tree_in_words(described)}
         | {"delivery": "\n".join(map(delivery_in_words, described["deliveries"]))}
@@ -86,18 +89,43 @@ def logs(
 ) -> None:
     """Print a run's journal."""
     home, run = _find(run_id)
+    if follow and not json:
+        return asyncio.run(_print_as_it_goes(home, run))
     if follow:
-        asyncio.run(_follow(home, run, None if json else lambda event: print_event(home, event)))
+        asyncio.run(_wait(home, run))
     if json:
-        print_json([vars(event) | {"at": iso(event.at, home.zone)} for event in journal.read(home, run.id)])
-    elif not follow:
-        for event in journal.read(home, run.id):
-            print_event(home, event)
+        return print_json([journal.describe(home, entry) for entry in journal.read(home, run.id)])
+    for entry in journal.read(home, run.id):
+        print_entry(home, entry)
 
 
-def print_event(home: Home, event: Event) -> None:
-    for line in log_lines(event):
-        say(f"{str(iso(event.at, home.zone))[11:19]} " + line.replace("\n", "\n" + " " * 11))
+def print_entry(home: Home, entry: Entry) -> None:
+    for line in log_lines(entry):
+        say(f"{_clock(home, entry.at)} " + line.replace("\n", "\n" + " " * 11))
+
+
+def _clock(home: Home, at: float) -> str:
+    return str(iso(at, home.zone))[11:19]
+
+
+async def _print_as_it_goes(home: Home, run: Run) -> None:
+    def write(text: str) -> None:
+        print(visible(text) if sys.stdout.isatty() else text, end="", flush=True)
+
+    typewriter, typing = Typewriter(write), False
+    async for news in following.follow(home, run.id, words=True):
+        if isinstance(news, Words):
+            if not news.offset:
+                typewriter.end_line()
+                write(f"{_clock(home, time.time())} model: ")
+            typewriter.words(news)
+        elif typing and isinstance(news, ModelReply):
+            typewriter.reply(news.text)
+            print_entry(home, replace(news, text=""))
+        else:
+            typewriter.end_line()
+            print_entry(home, news)
+        typing = isinstance(news, Words)
 
 
 @app.command()
@@ -108,7 +136,7 @@ def wait(
 ) -> None:
     """Wait until a run ends or needs a person, and exit as `run` would have."""
     home, run = _find(run_id)
-    asyncio.run(_follow(home, run, patience=parse_duration(timeout) if timeout else None))
+    asyncio.run(_wait(home, run, patience=parse_duration(timeout) if timeout else None))
     raise typer.Exit(report(home, records.get(home, run.id), json=json))
 
 
@@ -116,14 +144,13 @@ def wait(
 def cancel(run_id: RunId, json: Json = False) -> None:
     """End a run, with its commands and subagents."""
     home, run = _find(run_id)
-    dispatch.hand_over(home, lifecycle.cancel(home, run.id))
-    if home.fault and not owners.daemon_runs(home, run.queue) and not owners.is_stranded(home, run.queue):
-        # No other worker would start, and this one only cleans up.
-        asyncio.run(Worker(home, background=True).drive(run.id))
-    asyncio.run(_follow(home, run, patience=CANCEL_PATIENCE))
+    lifecycle.cancel(home, run.id)
+    if home.fault and dispatch.needs_a_process(home, run.queue):  # none would start with a wrong config.yaml
+        asyncio.run(handover.host(Foreground(home, run.root)))
+    asyncio.run(_wait(home, run, patience=CANCEL_PATIENCE))
     run = records.get(home, run.id)
     if json:
-        return print_json(records.describe(home, [run])[0])
+        return print_json(views.describe(home, [run])[0])
     say(f"Run {run.id} is {run.status}." if run.finished else f"Run {run.id} will end when its worker answers.")
 
 
@@ -156,7 +183,9 @@ def reply(
 @app.command(hidden=True)
 def work(run_ids: list[str]) -> None:
     """What `--detach` starts when no daemon runs."""
-    asyncio.run(work_detached(open_home(), *run_ids))
+    from nightcrew.runs.runner import Runner
+
+    asyncio.run(Runner(Detached(open_home(), run_ids)).run())
 
 
 def _find(prefix: str) -> tuple[Home, Run]:
@@ -165,11 +194,8 @@ def _find(prefix: str) -> tuple[Home, Run]:
     return home, records.find(home, prefix)
 
 
-async def _follow(
-    home: Home, run: Run, show: Callable[[Event], None] | None = None, patience: float | None = None
-) -> None:
+async def _wait(home: Home, run: Run, patience: float | None = None) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(patience):
-            async for event in dispatch.follow(home, run.id):
-                if show:
-                    show(event)
+            async for _ in following.until_it_stops(home, run.id):
+                pass

@@ -1,24 +1,14 @@
 """`init` and `doctor`."""
 
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from importlib.resources import files
 from importlib.util import find_spec
 
 import typer
-from sqlalchemy import select
 
 from nightcrew.app import open_home
 from nightcrew.cli.common import Json, print_json, print_table, say
-from nightcrew.cli.daemon import in_words
-from nightcrew.daemon import control
-from nightcrew.errors import NightcrewError
-from nightcrew.home import Home
 from nightcrew.models import catalog
-from nightcrew.registry import PluginError
-from nightcrew.runs import owners, plugins
-from nightcrew.runs.feature import Finding
-from nightcrew.runs.tables import runs
+from nightcrew.ops.doctor import examine
 from nightcrew.text import replace_file
 
 _TEMPLATES = {"config.yaml": "config.template.yaml", ".env": "env.template"}
@@ -53,43 +43,10 @@ def init(json: Json = False) -> None:
 
 def doctor(json: Json = False) -> None:
     """Check the config, database, model, channels and daemon. Spends nothing, and exits 1 if something is broken."""
-    home = open_home()
-    parts: dict[str, Callable[[], Iterable[Finding]]] = {"database": partial(_basics, home), "plugin": _plugin_tools}
-    parts |= {type(feature).__name__.lower(): partial(feature.examine, home) for feature in home.features}
-    findings = []
-    for subject, examine in parts.items():
-        try:
-            for finding in examine():
-                findings.append(finding)  # one by one, so that those before a fault are kept
-        except NightcrewError as error:
-            findings.append(Finding(subject, "failed", str(error)))
+    findings = examine(open_home())
     healthy = all(finding.status != "failed" for finding in findings)
     if json:
         print_json({"ok": healthy, "checks": [vars(finding) for finding in findings]})
     else:
         print_table(("check", "status", "detail"), [list(vars(finding).values()) for finding in findings])
     raise typer.Exit(0 if healthy else 1)
-
-
-def _basics(home: Home) -> Iterator[Finding]:
-    if home.fault:
-        yield Finding("config", "failed", home.fault)
-    if home.path.stat().st_mode & 0o077:
-        yield Finding("home", "warning", f"Other users can read {home.path}. Run `chmod 700 {home.path}`.")
-    else:
-        yield Finding("home", "ok", f"{home.path}, in the time zone {home.zone.key}")
-    daemon = control.status(home)
-    yield Finding("daemon", "ok" if daemon.ticking else "failed" if daemon.pid else "warning", in_words(home, daemon))
-    yield Finding("database", "ok", home.db.check())
-    queued = select(runs.c.queue).where(runs.c.status == "queued").distinct()
-    for queue in home.db.values(queued) if home.db.shared else ():
-        if owners.is_stranded(home, queue):
-            yield Finding("queue", "warning", f"Runs wait for a daemon with {queue}. Start one, or cancel them.")
-
-
-def _plugin_tools() -> Iterator[Finding]:
-    for name in plugins.INSTALLED.names():
-        try:
-            yield Finding("plugin", "ok", f"The tool {plugins.load(name).name}.")
-        except PluginError as error:
-            yield Finding("plugin", "failed", str(error))

@@ -3,49 +3,89 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from nightcrew.agent.subagents.tree import walk
 from nightcrew.cli.common import tell
-from nightcrew.runs.journal import Event
+from nightcrew.home import Home
+from nightcrew.runs import journal, records
+from nightcrew.runs.entries import (
+    Entry,
+    ModelReply,
+    Note,
+    RequestedCall,
+    SubagentParked,
+    SubagentStarted,
+    ToolResult,
+    Trim,
+    TurnEnd,
+    UserMessage,
+)
+from nightcrew.runs.follow import Follower, Words
 from nightcrew.runs.records import Run
-from nightcrew.runs.session import Observer
 from nightcrew.runs.tools import as_text
-from nightcrew.subagents.tree import walk
 from nightcrew.text import one_line, visible
 from nightcrew.units import format_cost, to_nano
 
 
-class Terminal(Observer):
-    """Replies stream to stdout if it is a terminal. All else goes to stderr."""
+class Typewriter:
+    """Shows replies as they are written, and then the rest of each when it is whole."""
 
-    def __init__(self, *, stream: bool) -> None:
+    def __init__(self, write: Callable[[str], None]) -> None:
+        self._write, self._shown = write, ""
+
+    def words(self, words: Words) -> None:
+        if not words.offset:
+            self.end_line()
+        self._write(words.text)
+        self._shown += words.text
+
+    def reply(self, text: str) -> None:
+        if not text.startswith(self._shown):
+            self.end_line()
+        if rest := text[len(self._shown) :].rstrip():
+            self.words(Words(rest, len(self._shown)))
+        self.end_line()
+
+    def end_line(self) -> None:
+        if self._shown:
+            self._write("\n")
+        self._shown = ""
+
+
+class Terminal:
+    """Shows what a run does from now on. Replies stream to stdout if it is a terminal. All else goes to stderr."""
+
+    def __init__(self, home: Home, run_id: str, *, stream: bool) -> None:
         self._stream = stream and sys.stdout.isatty()
-        self._line_open = False
+        self._follower = Follower(home, run_id, journal.length(home, run_id), words=self._stream, subagents=True)
+        self._subagents, self._typewriter = SubagentLines(home), Typewriter(self._write)
         self.last_streamed = ""
-        self.subagents = SubagentLines()
 
-    def streams(self, run: Run) -> bool:
-        return self._stream and run.root == run.id
+    def catch_up(self) -> None:
+        for run_id, news in self._follower.read():
+            if isinstance(news, SubagentParked):
+                self._subagents.drop(news.run_id)
+            if isinstance(news, Words):
+                self._typewriter.words(news)
+            elif run_id != self._follower.run_id:
+                self._subagents.show(run_id, news)
+            else:
+                self._show(news)
 
-    def text(self, run: Run, delta: str) -> None:
-        if delta:
-            self.subagents.leave()
-            self.last_streamed = (self.last_streamed if self._line_open else "") + delta
-            self._line_open = True
-            print(visible(delta), end="", flush=True)
+    def _write(self, text: str) -> None:
+        self._subagents.leave()
+        print(visible(text), end="", flush=True)
 
-    def event(self, run: Run, event: Event) -> None:
-        if self._line_open:
-            self._line_open = False
-            print(flush=True)
-        if parked := event.data.get("parked"):
-            self.subagents.drop(parked)
-        if run.root != run.id:
-            return self.subagents.event(run, event)
-        if lines := progress_lines(event):
-            with self.subagents.hidden():
+    def _show(self, entry: Entry) -> None:
+        if self._stream and isinstance(entry, ModelReply) and entry.text:
+            self._typewriter.reply(entry.text)
+            self.last_streamed = entry.text
+        if (lines := progress_lines(entry)) or isinstance(entry, TurnEnd):
+            self._typewriter.end_line()
+            with self._subagents.hidden():
                 for line in lines:
                     tell(line)
 
@@ -53,22 +93,23 @@ class Terminal(Observer):
 class SubagentLines:
     """On a terminal, a line for each subagent at work, redrawn in place. Elsewhere, each step is a line of its own."""
 
-    def __init__(self) -> None:
+    def __init__(self, home: Home) -> None:
+        self._home = home
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._working: dict[str, str] = {}
         self._drawn = 0
         self._hiders = 0
 
-    def event(self, run: Run, event: Event) -> None:
-        name, steps = f"  [{run.id[:8]}]", progress_lines(event)
+    def show(self, run_id: str, entry: Entry) -> None:
+        name, steps = f"  [{run_id[:8]}]", progress_lines(entry)
         with self.hidden():
-            if event.kind == "end":
-                self._working.pop(run.id, None)
-                tell(f"{name} {one_line(log_lines(event)[0], 200)}")
-            elif self._live and (steps or run.id not in self._working):
-                step = steps[-1].strip() if steps else "working…"
-                self._working[run.id] = f"{name} {one_line(run.spec.prompt, 30)}  {one_line(step, 200)}"
-                if event.kind == "note" and "subagent" not in event.data:  # a warning must stay on the screen
+            if isinstance(entry, TurnEnd):
+                self._working.pop(run_id, None)
+                tell(f"{name} {one_line(log_lines(entry)[0], 200)}")
+            elif self._live and (steps or run_id not in self._working):
+                step, prompt = steps[-1].strip() if steps else "working…", records.get(self._home, run_id).spec.prompt
+                self._working[run_id] = f"{name} {one_line(prompt, 30)}  {one_line(step, 200)}"
+                if isinstance(entry, Note) and not isinstance(entry, SubagentStarted):  # a warning must stay in view
                     tell(f"{name} {step}")
             else:
                 for step in steps:
@@ -107,39 +148,37 @@ class SubagentLines:
         self._drawn = len(lines)
 
 
-def progress_lines(event: Event) -> list[str]:
-    data = event.data
-    match event.kind:
-        case "model":
-            return [f"→ {call_in_words(call)}" for call in data["calls"]]
-        case "result":
-            return [f"  {'✗' if data.get('error') else '✓'} {one_line(data['text'])}"]
-        case "note":
-            return [f"· {data['text']}"]
-        case "trim":
+def progress_lines(entry: Entry) -> list[str]:
+    match entry:
+        case ModelReply():
+            return [f"→ {call_in_words(call)}" for call in entry.calls]
+        case ToolResult():
+            return [f"  {'✗' if entry.error else '✓'} {one_line(entry.text)}"]
+        case Note():
+            return [f"· {entry.text}"]
+        case Trim():
             return ["· Earlier steps were trimmed to fit the model's window."]
     return []
 
 
-def call_in_words(call: dict[str, Any]) -> str:
-    main = next(iter(call["args"].values()), "") if isinstance(call["args"], dict) else call["args"]
-    return f"{call['name']}({one_line(as_text(main))})"
+def call_in_words(call: RequestedCall) -> str:
+    main = next(iter(call.args.values()), "") if isinstance(call.args, dict) else call.args
+    return f"{call.name}({one_line(as_text(main))})"
 
 
-def log_lines(event: Event) -> list[str]:
-    """The whole of an event."""
-    data = event.data
-    match event.kind:
-        case "user":
-            return [f"user: {data['text']}"]
-        case "model":
-            said = [f"model: {data['text']}"] if data["text"].strip() else []
-            return [*said, *(f"→ {call['name']} {as_text(call['args'])}" for call in data["calls"])]
-        case "result":
-            return [f"{'✗' if data.get('error') else '✓'} {data['name']}: {data['text']}"]
-        case "end":
-            return [": ".join(filter(None, [status_in_words(data["status"], data["reason"]), data["error"]]))]
-    return progress_lines(event)
+def log_lines(entry: Entry) -> list[str]:
+    """The whole of an entry."""
+    match entry:
+        case UserMessage():
+            return [f"user: {entry.text}"]
+        case ModelReply():
+            said = [f"model: {entry.text}"] if entry.text.strip() else []
+            return [*said, *(f"→ {call.name} {as_text(call.args)}" for call in entry.calls)]
+        case ToolResult():
+            return [f"{'✗' if entry.error else '✓'} {entry.name}: {entry.text}"]
+        case TurnEnd():
+            return [": ".join(filter(None, [status_in_words(entry.status, entry.reason), entry.error]))]
+    return progress_lines(entry)
 
 
 def status_in_words(status: str, reason: str | None) -> str:

@@ -117,6 +117,7 @@ class Limits(Section):
 class Daemon(Section):
     concurrency: Count = Field(64, description="Runs in flight at once.")
     labels: Words = Field([], description="The `--label` values that this daemon takes.")
+    rest_after: Duration = Field(600, description="Idle workers, and the idle web server, exit after this long.")
     dead_after: Duration = Field(30, description="In a cluster, the silence after which a worker's runs move.")
 
 

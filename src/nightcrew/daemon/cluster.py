@@ -1,4 +1,4 @@
-"""The dispatcher of a cluster: Procrastinate, with a queue for each label and each machine.
+"""The queue between the machines of a cluster: Procrastinate, with a queue for each label and each machine.
 
 A Procrastinate job only says "look at this run", and is made from `runs` whenever a due run has none. So one that is
 lost is made again, and one that is doubled finds the run claimed.
@@ -7,25 +7,27 @@ lost is made again, and one that is doubled finds the run claimed.
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from procrastinate import App, PsycopgConnector
 from procrastinate.jobs import Status
 from sqlalchemy import bindparam, column, exists, select, table, text
 
-from nightcrew.bell import CLUSTER_CHANNEL
 from nightcrew.errors import StoreError
 from nightcrew.home import Home
-from nightcrew.runs import heartbeat, lifecycle, owners
-from nightcrew.runs.dispatch import WAKEABLE, drive_unattended, next_wake
+from nightcrew.runs import heartbeat, owners
+from nightcrew.runs.records import Run
+from nightcrew.runs.scopes import WAKEABLE, Everything, next_wake, share_of
 from nightcrew.runs.tables import runs
-from nightcrew.runs.worker import Worker
 from nightcrew.store.postgres import AsyncConnection
 from nightcrew.text import one_line
+from nightcrew.wakeup import CLUSTER_CHANNEL
 
 RETRY_PAUSE = 1.0
+
 log = logging.getLogger(__name__)
 
 _jobs = table("procrastinate_jobs", column("queueing_lock"), column("status"))
@@ -38,41 +40,90 @@ _UNANNOUNCED = (
 )
 
 
-class ClusterDispatcher:
-    def __init__(self) -> None:
-        self._driving: set[asyncio.Task[None]] = set()
+async def join(home: Home) -> None:
+    """The daemon's part: say which queues this machine takes, and hear the other machines' wake-ups."""
 
-    async def serve(self, worker: Worker) -> None:
-        home, url = worker.home, str(worker.home.config.database_url)
-        # The first app is never opened: it only writes jobs, through our own transaction.
-        announcer = self._app(worker, url)
-        with home.db.write() as connection:
+    async def listen() -> None:
+        async with await AsyncConnection.connect(str(home.config.database_url), autocommit=True) as connection:
+            await connection.execute(f"LISTEN {CLUSTER_CHANNEL}")
+            home.wakeup.notify_here()
+            async for _ in connection.notifies():
+                home.wakeup.notify_here()
+
+    heartbeat.take(home, owners.me(home), owners.queues_here(home))
+    try:
+        await _through_outages(listen)
+    finally:
+        with suppress(StoreError):
+            heartbeat.take(home, owners.me(home), [])
+
+
+@dataclass
+class ClusterQueue(Everything):
+    """A worker whose due runs are those that Procrastinate gives it."""
+
+    _fetched: dict[str, asyncio.Event] = field(default_factory=dict, init=False)  # each is set when its run stops
+    _tasks: list[asyncio.Task[None]] = field(default_factory=list, init=False)
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[None]:
+        announcer = self._app()  # never opened: it only writes jobs, through our own transaction
+        with self.home.db.write() as connection:
             if not connection.scalar(text("SELECT to_regclass('procrastinate_jobs')")):
                 _driver(connection).execute(announcer.schema_manager.get_schema())
-        heartbeat.take(home, owners.me(home), owners.queues_here(home))
+        announcing = self.home.wakeup.repeat(lambda: _announce_due(self.home, announcer))
+        self._tasks = [asyncio.create_task(announcing), asyncio.create_task(_through_outages(self._fetch))]
         try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(home.bell.repeat(lambda: _announce_due(home, announcer)))
-                tasks.create_task(_through_outages(lambda: _hear_the_bell(home, url)))
-                tasks.create_task(_through_outages(lambda: _work(home, self._app(worker, url))))
+            yield
         finally:
-            with suppress(StoreError):
-                heartbeat.take(home, owners.me(home), [])
+            self._stop_fetching()
+            await asyncio.wait(self._tasks)
 
-    async def drain(self) -> None:
-        await asyncio.gather(*self._driving)
+    def due(self, busy: Collection[str]) -> list[str]:
+        return [run_id for run_id in self._fetched if run_id not in busy]
 
-    def _app(self, worker: Worker, url: str) -> App:
+    def stopped(self, run_id: str, run: Run | None) -> None:
+        super().stopped(run_id, run)
+        self._fetched.pop(run_id).set()
+
+    def drain(self) -> None:
+        super().drain()
+        self._stop_fetching()
+
+    def _stop_fetching(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
+
+    def _app(self) -> App:
+        url = str(self.home.config.database_url)
         app = App(connector=PsycopgConnector(conninfo=url, connection_class=AsyncConnection, min_size=1, max_size=4))
 
         @app.task(name="drive")
         async def drive(run_id: str) -> None:
-            task = asyncio.create_task(drive_unattended(worker, run_id))
-            self._driving.add(task)
-            task.add_done_callback(self._driving.discard)
-            await asyncio.shield(task)  # the run goes on though Procrastinate's worker has to start again
+            stopped = self._fetched.setdefault(run_id, asyncio.Event())
+            self.home.wakeup.notify_here()
+            await stopped.wait()
 
         return app
+
+    async def _fetch(self) -> None:
+        app, dead_after = self._app(), self.home.config.daemon.dead_after
+        async with app.open_async():
+            sweeping = asyncio.create_task(_through_outages(lambda: _delete_stalled_jobs(app, dead_after)))
+            try:
+                await app.run_worker_async(
+                    queues=owners.queues_here(self.home),
+                    concurrency=max(share_of(self.home, self.number), 1),
+                    update_heartbeat_interval=dead_after / 5,
+                    stalled_worker_timeout=dead_after,
+                    fetch_job_polling_interval=2,
+                    delete_jobs="always",
+                    shutdown_graceful_timeout=0,
+                    install_signal_handlers=False,
+                )
+            finally:
+                sweeping.cancel()
 
 
 def _announce_due(home: Home, app: App) -> float | None:
@@ -84,43 +135,14 @@ def _announce_due(home: Home, app: App) -> float | None:
                     "drive", queue=queue, priority=priority, queueing_lock=run_id, connection=_driver(connection)
                 )
                 job.defer(run_id=run_id)
-    return next_wake(home, now)
+    return next_wake(home)
 
 
-async def _work(home: Home, app: App) -> None:
-    settings = home.config.daemon
-    async with app.open_async():
-        burying = asyncio.create_task(_through_outages(lambda: _bury_the_dead(home, app)))
-        try:
-            await app.run_worker_async(
-                queues=owners.queues_here(home),
-                concurrency=settings.concurrency,
-                update_heartbeat_interval=settings.dead_after / 5,
-                stalled_worker_timeout=settings.dead_after,
-                fetch_job_polling_interval=2,
-                delete_jobs="always",
-                shutdown_graceful_timeout=0,
-                install_signal_handlers=False,
-            )
-        finally:
-            burying.cancel()
-
-
-async def _bury_the_dead(home: Home, app: App) -> None:
-    dead_after = home.config.daemon.dead_after
+async def _delete_stalled_jobs(app: App, dead_after: float) -> None:
     while True:
-        lifecycle.reap(home)
         for job in await app.job_manager.get_stalled_jobs(seconds_since_heartbeat=dead_after):
             await app.job_manager.finish_job(job, Status.FAILED, delete_job=True)  # its run gets a new one
         await asyncio.sleep(min(dead_after / 4, 5))
-
-
-async def _hear_the_bell(home: Home, url: str) -> None:
-    async with await AsyncConnection.connect(url, autocommit=True) as connection:
-        await connection.execute(f"LISTEN {CLUSTER_CHANNEL}")
-        home.bell.ring_here()
-        async for _ in connection.notifies():
-            home.bell.ring_here()
 
 
 async def _through_outages(work: Callable[[], Awaitable[None]]) -> None:

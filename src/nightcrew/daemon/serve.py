@@ -1,77 +1,73 @@
-"""The daemon: the dispatcher and each feature's service, in one event loop."""
+"""The daemon. It keeps time, listens and starts workers. It drives no run, so nothing that a run does can stall it."""
 
 import asyncio
-import gc
 import logging
 import os
 import signal
 import time
-from contextlib import ExitStack
-from logging.handlers import RotatingFileHandler
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from typing import IO
 
+from nightcrew.daemon import web
+from nightcrew.daemon.children import CLEAN_UP_SECONDS, Lifeline
+from nightcrew.daemon.supervisor import Supervisor
 from nightcrew.errors import ConflictError, NightcrewError
 from nightcrew.home import Home
-from nightcrew.models import catalog
+from nightcrew.locks import try_lock
 from nightcrew.runs import owners
-from nightcrew.runs.dispatch import Dispatcher, LocalDispatcher
-from nightcrew.runs.feature import Feature
-from nightcrew.runs.session import AGENTS, toolbox
-from nightcrew.runs.spec import BUILT_IN_AGENT, RunSpec
-from nightcrew.runs.worker import Worker
-from nightcrew.text import visible
+from nightcrew.runs.feature import features
+from nightcrew.runs.scopes import Everything
 
-LOG_BYTES, LOG_COPIES = 5_000_000, 3
 RESTART_PAUSE = 5.0
+
 log = logging.getLogger(__name__)
 
 
-async def serve(home: Home) -> None:
+async def serve(home: Home, *, echo: bool) -> None:
     """Work until SIGTERM or SIGINT. The first lets calls in flight finish, and a second interrupts them."""
+    _ = home.db  # an upgrade of the database refuses to start while the daemon's lock is held
     with ExitStack() as held:
         if lock := _daemon_lock(home):
             held.enter_context(lock)
-            held.enter_context(home.bell.answering())
+            held.enter_context(home.wakeup.receiving())
         signals: asyncio.Queue[None] = asyncio.Queue()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, None)
         owners.me(home)
-        _warm_up(home)
-        worker = Worker(home, background=True)
-        dispatcher = _dispatcher(home)
-        services = [asyncio.create_task(_keep_serving(feature, home)) for feature in home.features]
-        dispatching = asyncio.create_task(dispatcher.serve(worker))
-        log.info("The daemon has started, as process %s.", os.getpid())
-        await signals.get()
 
+        alive = Lifeline()
+        supervisor, joining = _supervisor(home)
+        supervising = [_keep_up(partial(supervisor.serve, alive, echo=echo)), *map(_keep_up, joining)]
+        services = [_keep_up(partial(feature.serve, home)) for feature in features(home)]
+        services.append(_keep_up(partial(web.listen, home, alive, echo=echo)))
+        log.info("The daemon has started, as process %s.", os.getpid())
+
+        await signals.get()
         log.info("Stopping once the calls in flight have finished.")
-        worker.draining = True
-        dispatching.cancel()
-        draining, impatience = asyncio.create_task(_drain(home, dispatcher)), asyncio.create_task(signals.get())
-        await asyncio.wait([draining, impatience], return_when=asyncio.FIRST_COMPLETED)
-        for tasks in ([draining, dispatching, impatience], services):
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+        await _cancel(supervising)
+        either = [asyncio.create_task(supervisor.drain()), asyncio.create_task(signals.get())]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        await _cancel([*either, *services])
+        with suppress(TimeoutError):
+            await asyncio.wait_for(alive.cut(), CLEAN_UP_SECONDS + 1)
         log.info("The daemon has stopped.")
 
 
-async def _drain(home: Home, dispatcher: Dispatcher) -> None:
-    await asyncio.gather(dispatcher.drain(), *(feature.drain(home) for feature in home.features))
-
-
-def _dispatcher(home: Home) -> Dispatcher:
+def _supervisor(home: Home) -> tuple[Supervisor, list[Callable[[], Awaitable[None]]]]:
+    """With what a daemon must do besides, to be part of a cluster."""
     if not home.db.shared:
-        return LocalDispatcher()
-    from nightcrew.daemon.cluster import ClusterDispatcher
+        return Supervisor(home, Everything), []
+    from nightcrew.daemon import cluster
 
-    return ClusterDispatcher()
+    return Supervisor(home, cluster.ClusterQueue), [partial(cluster.join, home)]
 
 
 def _daemon_lock(home: Home) -> IO[str] | None:
     """SQLite has one daemon. In a cluster a home may have more, and `daemon stop` reaches the first."""
     for _ in range(10):  # a command that asks whether a daemon runs holds the lock for an instant
-        if lock := owners.try_lock(owners.daemon_lock(home)):
+        if lock := try_lock(owners.daemon_lock(home)):
             lock.truncate(0)
             print(os.getpid(), file=lock, flush=True)
             return lock
@@ -81,41 +77,21 @@ def _daemon_lock(home: Home) -> IO[str] | None:
     raise ConflictError(f"A daemon already runs for {home.path}. See `nightcrew daemon status`.")
 
 
-def _warm_up(home: Home) -> None:
-    """Load now what the first due job would otherwise wait for."""
-    AGENTS.load(BUILT_IN_AGENT)
-    try:
-        for tool in toolbox(home, RunSpec()).values():
-            _ = tool.parameters
-        catalog.client(home, catalog.default_name(home))
-    except NightcrewError as error:
-        log.warning("%s", error)
-    gc.freeze()
-
-
-async def _keep_serving(feature: Feature, home: Home) -> None:
+def _keep_up(service: Callable[[], Awaitable[None]]) -> asyncio.Task[None]:
     """A service that fails is started again, and takes no other with it."""
-    while True:
-        try:
-            return await feature.serve(home)
-        except Exception as error:
-            log.error("%s: %s", type(feature).__name__, error, exc_info=not isinstance(error, NightcrewError))
-            await asyncio.sleep(RESTART_PAUSE)
+
+    async def serve() -> None:
+        while True:
+            try:
+                return await service()
+            except Exception as error:
+                log.error("%s", error, exc_info=not isinstance(error, NightcrewError))
+                await asyncio.sleep(RESTART_PAUSE)
+
+    return asyncio.create_task(serve())
 
 
-def keep_log(home: Home, *, echo: bool) -> None:
-    """Log to a rotating file, and also to stderr if `echo`."""
-
-    class Masking(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return visible(home.env.mask(super().format(record)))
-
-    (home.path / "logs").mkdir(exist_ok=True)
-    file = RotatingFileHandler(
-        home.path / "logs" / "daemon.log", maxBytes=LOG_BYTES, backupCount=LOG_COPIES, encoding="utf-8"
-    )
-    handlers: list[logging.Handler] = [file, logging.StreamHandler()] if echo else [file]
-    for handler in handlers:
-        handler.setFormatter(Masking("%(asctime)s %(levelname)s %(message)s"))
-    logging.basicConfig(handlers=handlers, level=logging.WARNING, force=True)
-    logging.getLogger("nightcrew").setLevel(logging.INFO)
+async def _cancel(tasks: list[asyncio.Task[None]]) -> None:
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)

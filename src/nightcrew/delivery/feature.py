@@ -1,5 +1,8 @@
 from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
+
+from sqlalchemy import exists
 
 from nightcrew.delivery import outbox
 from nightcrew.delivery.channels import Message, open_channel
@@ -9,8 +12,10 @@ from nightcrew.home import Home
 from nightcrew.runs.feature import Feature, Finding
 from nightcrew.runs.lifecycle import id_for
 from nightcrew.runs.records import Run
+from nightcrew.runs.scope import Scope
 from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import runs
 from nightcrew.text import clip
 
 QUIET = "If there is nothing worth telling the user, answer with just [SILENT], and nothing is sent."
@@ -55,10 +60,16 @@ class Delivery(Feature):
             for delivery in reversed(outbox.deliveries(home, outbox.outbox.c.run_id.in_(ids[start : start + 500]))):
                 described[delivery["run_id"]]["deliveries"].append(delivery)
 
-    async def serve(self, home: Home) -> None:
-        from nightcrew.delivery.courier import Courier
+    def beside(self, scope: Scope) -> AbstractAsyncContextManager[object]:
+        from nightcrew.delivery.sender import Sender
 
-        await Courier(home).serve()
+        if (senders := scope.senders()) is False:
+            return nullcontext()
+        only = [] if senders is True else [exists().where(runs.c.id == outbox.outbox.c.run_id, senders)]
+        return Sender(scope.home, *only).sending(lambda: scope.patience)
+
+    def backlog(self, home: Home, until: float) -> int:
+        return int(outbox.has_due(home, until))
 
     def examine(self, home: Home) -> Iterator[Finding]:
         for name in home.config.channels:

@@ -17,6 +17,7 @@ from sqlalchemy import (
     Table,
     Text,
     bindparam,
+    func,
     literal_column,
     select,
     tuple_,
@@ -91,7 +92,7 @@ def post(
             else:
                 row |= {"status": "pending", "message": content, "next_at": _turn(home, route)}
                 row["machine"] = this_machine() if route.kind == "file" and home.db.shared else None
-                home.db.after_commit(home.bell.ring)
+                home.db.after_commit(home.wakeup.notify)
             home.db.execute(_INSERT, row | {"created_at": time.time()})
     return ids
 
@@ -100,6 +101,12 @@ def _turn(home: Home, route: Route) -> float:
     """In a chat, a message does not overtake those that are waiting out an outage."""
     behind = home.db.value(_FIRST_IN_LINE, {"target": str(route)}) if route.kind == "notify" else None
     return max(time.time(), float(behind or 0))
+
+
+def has_due(home: Home, until: float) -> bool:
+    """Whether this machine has something to send by then."""
+    here = func.coalesce(outbox.c.machine, this_machine()) == this_machine()
+    return bool(home.db.row(select(outbox.c.id).where(TO_SEND, here, outbox.c.next_at <= until).limit(1)))
 
 
 def deliveries(home: Home, *conditions: ColumnElement[bool], limit: int | None = None) -> list[dict[str, Any]]:
@@ -170,5 +177,5 @@ def _named(home: Home, prefix: str) -> ColumnElement[bool]:
 def _set(home: Home, status: Status, *which: ColumnElement[bool]) -> list[str]:
     change = outbox.update().where(*which).values(status=status, next_at=time.time() if status == "pending" else None)
     with home.db.write():
-        home.db.after_commit(home.bell.ring)
+        home.db.after_commit(home.wakeup.notify)
         return sorted(set(home.db.values(change.returning(outbox.c.id))))

@@ -1,44 +1,20 @@
-"""Memory lives in the database, a whole text a version. MEMORY.md is its editable copy, read in before each write."""
+"""Memory lives in the database. MEMORY.md is its editable copy, read in before each write."""
 
 import re
 import shutil
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from sqlalchemy import Column, Integer, String, Table, Text, bindparam, select
-
 from nightcrew.errors import NotFoundError, UsageError
 from nightcrew.home import Home
-from nightcrew.store.schema import Time, metadata
+from nightcrew.memory import versions
+from nightcrew.memory.versions import Version
 from nightcrew.text import read_text, replace_file
 
 DEFAULT = "default"
 SIZE_LIMIT = 500_000
-
-versions = Table(
-    "memory",
-    metadata,
-    Column("namespace", String, primary_key=True),
-    Column("version", Integer, primary_key=True),
-    Column("text", Text, nullable=False),
-    Column("author", String, nullable=False),
-    Column("at", Time, nullable=False),
-)
-_NEWEST = select(versions).where(versions.c.namespace == bindparam("namespace")).order_by(versions.c.version.desc())
-_LATEST = _NEWEST.limit(1)
-
-
-@dataclass(frozen=True)
-class Version:
-    namespace: str
-    version: int
-    text: str
-    author: str
-    at: float
 
 
 def check_namespace(namespace: str) -> str:
@@ -65,7 +41,7 @@ class Memory:
 
     def history(self, limit: int | None = None) -> list[Version]:
         self.read()
-        return [Version(**row) for row in self._home.db.rows(_NEWEST.limit(limit), {"namespace": self.namespace})]
+        return versions.newest(self._home, self.namespace, limit)
 
     def edit(self, change: Callable[[str], str], author: str) -> None:
         with self._home.db.write():
@@ -111,7 +87,7 @@ class Memory:
     def forget(self) -> None:
         """Remove it, with its history."""
         with self._home.db.write():
-            self._home.db.execute(versions.delete().where(versions.c.namespace == self.namespace))
+            versions.delete(self._home, self.namespace)
             shutil.rmtree(self.path.parent, ignore_errors=True)
 
     def _sync(self) -> str:
@@ -136,20 +112,15 @@ class Memory:
         return self._home.env.mask(read_text(self.path)) if self.path.exists() else None
 
     def _latest(self) -> Version:
-        row = self._home.db.row(_LATEST, {"namespace": self.namespace})
-        return Version(**row) if row else Version(self.namespace, 0, "", "", 0)
+        return versions.latest(self._home, self.namespace)
 
     def _text_of(self, version: int) -> str | None:
-        query = select(versions.c.text).where(versions.c.namespace == self.namespace, versions.c.version == version)
-        text: str | None = self._home.db.value(query)
-        return text
+        found = versions.get(self._home, self.namespace, version)
+        return found.text if found else None
 
     def _save(self, text: str, author: str) -> Version:
         latest = self._latest()
-        if text != latest.text:
-            latest = Version(self.namespace, latest.version + 1, text, author, time.time())
-            self._home.db.execute(versions.insert(), vars(latest))
-        return latest
+        return latest if text == latest.text else versions.add(self._home, latest, text, author)
 
 
 def _merge(base: str, edited: str, latest: str) -> str:

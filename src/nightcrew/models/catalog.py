@@ -13,7 +13,8 @@ from nightcrew.config.settings import Model, Provider
 from nightcrew.errors import UsageError, suggest, unknown
 from nightcrew.home import Home
 from nightcrew.models.request import Client
-from nightcrew.runs.feature import Feature, Finding
+from nightcrew.runs.executors import BuiltIn, OutsideAgent
+from nightcrew.runs.feature import ON_THIS_MACHINE, Feature, Finding
 from nightcrew.runs.spec import RunSpec
 
 NO_KEY_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -28,8 +29,10 @@ _clients: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, str | Non
 
 
 class Models(Feature):
+    executors = ON_THIS_MACHINE
+
     def admit(self, home: Home, spec: RunSpec) -> RunSpec:
-        for name in [] if spec.host else chain(home, spec.model):
+        for name in chain(home, spec.model):
             settings(home, name)
         return spec
 
@@ -106,5 +109,5 @@ def client(home: Home, name: str) -> Client:
 
 def require_a_model(home: Home, spec: RunSpec) -> None:
     """Raises UsageError at once for a run that is sure to find no model to ask."""
-    if not home.config.fallback_models and not spec.host and not spec.script:
+    if not home.config.fallback_models and isinstance(spec.executor, BuiltIn | OutsideAgent):
         require_usable(home, spec.model or default_name(home))

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from ipaddress import ip_address
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import genai_prices
 from pydantic_ai import exceptions, messages
-from pydantic_ai.direct import model_request, model_request_stream
+from pydantic_ai.direct import model_request_stream
 from pydantic_ai.models import Model as Engine
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
@@ -20,7 +20,7 @@ from pydantic_ai.tools import ToolDefinition
 from nightcrew.config.settings import Model
 from nightcrew.models import wire
 from nightcrew.models.request import Fault, ModelError, OnText, Reply, Request
-from nightcrew.runs.journal import Usage
+from nightcrew.runs.entries import Usage
 from nightcrew.text import one_line
 from nightcrew.units import format_duration, to_nano
 
@@ -66,7 +66,7 @@ class HostedClient:
         engine = self._free_seats.pop()
         try:
             async with asyncio.timeout(self._model.request_timeout):
-                response = await self._request(engine, request, on_text)
+                response = await self._request(engine, request, on_text or (lambda _: None))
         except TimeoutError:
             limit = format_duration(self._model.request_timeout)
             raise ModelError("timeout", f"No whole reply within its request_timeout of {limit}.") from None
@@ -74,7 +74,7 @@ class HostedClient:
             raise self._explain(error) from error
         finally:
             self._free_seats.append(engine)
-        if on_text and not (response.finish_reason or wire.stated_finish(response)):
+        if not (response.finish_reason or wire.stated_finish(response)):
             raise ModelError("flaky", "The reply broke off.", billed=True)
         reply = wire.reply_from(response)
         return replace(reply, usage=replace(reply.usage, cost=self._charged(response, reply.usage)))
@@ -86,7 +86,7 @@ class HostedClient:
             return None
         return self._price(usage, response.usage.cache_write_1h_tokens)
 
-    async def _request(self, engine: Engine, request: Request, on_text: OnText) -> messages.ModelResponse:
+    async def _request(self, engine: Engine, request: Request, show: Callable[[str], None]) -> messages.ModelResponse:
         history = wire.messages_from(request)
         limits = {"max_tokens": request.max_output_tokens, "timeout": self._model.request_timeout + 1}
         settings = cast(ModelSettings, self._settings | limits)
@@ -100,15 +100,13 @@ class HostedClient:
             instruction_parts=[messages.InstructionPart(request.system)] if request.system else None,
         )
         options: dict[str, Any] = {"model_settings": settings, "model_request_parameters": parameters}
-        if on_text is None:
-            return await model_request(engine, history, **options)
         async with model_request_stream(engine, history, **options) as stream:
             async for event in stream:
                 match event:
                     case messages.PartStartEvent(part=messages.TextPart(content=text)):
-                        on_text(text)
+                        show(text)
                     case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
-                        on_text(text)
+                        show(text)
             return stream.get()
 
     def cost(self, usage: Usage) -> int | None:

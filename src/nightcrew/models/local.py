@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from nightcrew.config.settings import Model
-from nightcrew.models.request import Message, ModelError, OnText, Reply, Request, ToolCall, ToolResult, UserMessage
-from nightcrew.runs.journal import Usage
+from nightcrew.models.request import Message, ModelError, OnText, Reply, Request, ToolCall, ToolOutput, UserText
+from nightcrew.runs.entries import Usage
 from nightcrew.text import one_line
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
@@ -24,9 +24,9 @@ _one_at_a_time = ThreadPoolExecutor(1)  # a second request would only halve the 
 
 _EXAMPLE_CALL = ToolCall("example", "shell_exec", {"command": "whoami"})
 _EXAMPLE: list[Message] = [
-    UserMessage("Run whoami and tell me which user I am."),
+    UserText("Run whoami and tell me which user I am."),
     Reply("", [_EXAMPLE_CALL]),
-    ToolResult(_EXAMPLE_CALL, "guest"),
+    ToolOutput(_EXAMPLE_CALL, "guest"),
     Reply("You are the user guest."),
 ]
 
@@ -114,9 +114,9 @@ def _chat(request: Request) -> Iterator[dict[str, str]]:
     yield {"role": "system", "content": system}
     for message in [*(_EXAMPLE if request.tools else []), *request.messages]:
         match message:
-            case UserMessage(text):
+            case UserText(text):
                 yield {"role": "user", "content": text}
-            case ToolResult(call, text):
+            case ToolOutput(call, text):
                 yield {"role": "user", "content": f"Result of {call.name}:\n{text}\n\nNow answer in plain words."}
             case Reply(text, calls):
                 written = json.dumps([{"name": call.name, "arguments": call.args} for call in calls])

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from nightcrew.errors import NightcrewError
-from nightcrew.runs.journal import Usage
+from nightcrew.runs.entries import Usage
 
 OnText = Callable[[str], None] | None
 
@@ -25,7 +25,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
-class UserMessage:
+class UserText:
     text: str
 
 
@@ -39,12 +39,12 @@ class Reply:
 
 
 @dataclass(frozen=True)
-class ToolResult:
+class ToolOutput:
     call: ToolCall
     text: str
 
 
-Message = UserMessage | Reply | ToolResult
+Message = UserText | Reply | ToolOutput
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic_ai import messages as ai
 
-from nightcrew.models.request import Reply, Request, ToolCall, ToolResult, UserMessage
-from nightcrew.runs.journal import Usage
+from nightcrew.models.request import Reply, Request, ToolCall, ToolOutput, UserText
+from nightcrew.runs.entries import Usage
 
 _PARTS: dict[str, Any] = {"text": ai.TextPart, "thinking": ai.ThinkingPart, "tool-call": ai.ToolCallPart}
 _PART_FIELDS = ("content", "tool_name", "args", "tool_call_id", "id", "signature", "provider_name", "provider_details")
@@ -23,9 +23,9 @@ def messages_from(request: Request) -> list[ai.ModelMessage]:
             match message:
                 case Reply():
                     history.append(_response_from(message))
-                case UserMessage(text):
+                case UserText(text):
                     parts.append(ai.UserPromptPart(text))
-                case ToolResult(call, text):
+                case ToolOutput(call, text):
                     parts.append(ai.ToolReturnPart(call.name, text, call.id))
         if parts:
             history.append(ai.ModelRequest(parts))

@@ -245,7 +245,7 @@ def _decide(home: Home, approval: Approval, state: State, outcome: str, by: str,
         approval = Approval(**rows[0])
         _record(home, approval, outcome, detail=approval.error or approval.result)
         if wake:
-            dispatch.hand_over(home, lifecycle.wake(home, records.get(home, approval.run_id)))
+            lifecycle.wake(home, records.get(home, approval.run_id))
     return approval
 
 

@@ -7,31 +7,29 @@ from nightcrew.models import catalog
 from nightcrew.policy import approvals, gate, personas
 from nightcrew.policy.rules import read_rules
 from nightcrew.runs import lifecycle
-from nightcrew.runs.feature import Feature, Finding
+from nightcrew.runs.entries import Intent, ModelReply, Note, ToolResult, UserMessage, every
+from nightcrew.runs.executors import OutsideAgent
+from nightcrew.runs.feature import ON_THIS_MACHINE, Feature, Finding, toolbox
+from nightcrew.runs.origins import Person
 from nightcrew.runs.records import Run
-from nightcrew.runs.session import Session, toolbox
-from nightcrew.runs.spec import BUILT_IN_AGENT, RunSpec
-from nightcrew.runs.tools import Tool
+from nightcrew.runs.session import Session, Tool
+from nightcrew.runs.spec import PersonaCopy, RunSpec
 
 
 class Personas(Feature):
+    executors = ON_THIS_MACHINE
+
     def admit(self, home: Home, spec: RunSpec) -> RunSpec:
-        note = spec.notes.get(personas.NOTE)
-        if spec.host:
-            return spec
-        if note and spec.persona in (None, note["persona"]["id"]):
-            return spec.but(persona=note["persona"]["id"])
+        if (copy := spec.persona_copy) and spec.persona in (None, copy.settings["id"]):
+            return spec.but(persona=copy.settings["id"])
         return _with_persona(home, spec)
 
     async def prepare(self, session: Session) -> None:
-        if session.spec.host:
-            return
-        note = session.spec.notes.get(personas.NOTE, {})
-        if not session.begun:
-            for warning in note.get("warnings", []) if not session.resumed and not session.spec.creator else []:
-                session.journal.add("note", text=warning)
-        elif not note.get("named", True) and not session.spec.creator and _has_a_new_message(session):
-            _take_the_active_persona(session)
+        if (copy := session.spec.persona_copy) and not session.spec.creator:
+            for warning in () if session.resumed else copy.warnings:
+                session.journal.add(Note(warning))
+            if not copy.named and _has_a_new_message(session):
+                _take_the_active_persona(session, copy)
         if system := personas.of(session.home, session.spec).prompt.system.strip():
             session.instructions.append(system)
 
@@ -60,33 +58,36 @@ def _with_persona(home: Home, spec: RunSpec) -> RunSpec:
             catalog.settings(home, filled["model"])
         except UsageError:
             warnings.append(f"The persona prefers the model '{filled.pop('model')}', which config.yaml does not have.")
-    note = {"persona": persona.model_dump(exclude_defaults=True), "named": bool(spec.persona), "filled": list(filled)}
-    return spec.but(persona=persona.id, **filled).noting(personas.NOTE, note | {"warnings": warnings})
+    settings = persona.model_dump(exclude_defaults=True)
+    copy = PersonaCopy(settings=settings, named=bool(spec.persona), filled=list(filled), warnings=warnings)
+    return spec.but(persona=persona.id, persona_copy=copy, **filled)
 
 
 def _has_a_new_message(session: Session) -> bool:
     turn = session.journal.turn()
-    return len(turn) < len(session.journal.events) and [event.kind for event in turn] == ["user"]
+    return len(turn) < len(session.journal.entries) and [*map(type, turn)] == [UserMessage]
 
 
-def _take_the_active_persona(session: Session) -> None:
+def _take_the_active_persona(session: Session, copy: PersonaCopy) -> None:
     home, before = session.home, session.spec
-    spec = _with_persona(home, before.but(persona=None, **dict.fromkeys(before.notes[personas.NOTE]["filled"])))
+    spec = _with_persona(home, before.but(persona=None, **dict.fromkeys(copy.filled)))
     if spec != before:
         session.spec = spec
-        changed = home.env.mask(spec.model_dump(mode="json", include={"persona", "model", "memory", "notes"}))
+        changed = home.env.mask(spec.model_dump(mode="json", include={"persona", "model", "memory", "persona_copy"}))
         with session.journal.transaction():
             lifecycle.change(home, session.run.id, spec=session.run.stored_spec | changed)
 
 
 class Policy(Feature):
+    executors = ON_THIS_MACHINE
+
     def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
         return (gate.ask_human,)
 
     def admit(self, home: Home, spec: RunSpec) -> RunSpec:
         rules = read_rules(spec.allow)
-        if rules and not spec.creator and not spec.host and spec.agent == BUILT_IN_AGENT:
-            known = [*toolbox(home, spec.but(by_person=True))]
+        if rules and not spec.creator and not isinstance(spec.executor, OutsideAgent):
+            known = [*toolbox(home, spec.but(origin=Person()))]
             of_servers = tuple(f"{server}_" for server in home.config.mcp_servers)
             for rule in rules:
                 if not rule.names(*known) and not rule.text.startswith(of_servers):
@@ -94,17 +95,16 @@ class Policy(Feature):
         return spec
 
     async def prepare(self, session: Session) -> None:
-        if not session.spec.host:
-            persona = personas.of(session.home, session.spec)
-            session.tools = {name: tool for name, tool in session.tools.items() if persona.has_tool(name)}
+        persona = personas.of(session.home, session.spec)
+        session.tools = {name: tool for name, tool in session.tools.items() if persona.has_tool(name)}
 
     async def release(self, session: Session, final: bool) -> None:
         """Audit the calls that a cancel or the time limit has cut short."""
         turn = session.journal.turn() if final else []
-        cut = {e.data["key"] for e in turn if e.kind == "intent"} - {e.data["key"] for e in turn if e.kind == "result"}
-        for call in (call for event in turn if event.kind == "model" for call in event.data["calls"]):
-            if call["key"] in cut:
-                gate.record(session, call["key"], call["name"], call["args"], "unknown", "The run ended first.")
+        cut = {intent.key for intent in every(Intent, turn)} - {result.key for result in every(ToolResult, turn)}
+        for call in (call for reply in every(ModelReply, turn) for call in reply.calls):
+            if call.key in cut:
+                gate.record(session, call.key, call.name, call.args, "unknown", "The run ended first.")
 
     def turn_ended(self, home: Home, run: Run) -> None:
         approvals.withdraw(home, run.id)

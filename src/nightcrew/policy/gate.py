@@ -7,8 +7,8 @@ from nightcrew.policy.approvals import Approval
 from nightcrew.policy.decision import Action, Rights, judge, subject_of
 from nightcrew.runs import records
 from nightcrew.runs.outcome import Failed, Parked
-from nightcrew.runs.session import Session
-from nightcrew.runs.tools import Call, ToolError, tool
+from nightcrew.runs.session import Call, Session
+from nightcrew.runs.tools import ToolError, tool
 from nightcrew.units import format_duration
 
 
@@ -55,7 +55,8 @@ def wait_for(session: Session, key: str, name: str, args: dict[str, Any], **deta
     session.keep(Approval, set[str]).add(key)
     with session.journal.transaction():
         approval = approvals.expire(home, approvals.enqueue(home, session.run, key, name, args, **details))
-        notices.tell(home, approval)
+        if not session.scope.attended:
+            notices.tell(home, approval)
     call = f"{name}({approval.summary})"
     if approval.state == "pending":
         verb = f"answer {approval.id[:8]} TEXT" if approval.is_question else f"approve {approval.id[:8]}"

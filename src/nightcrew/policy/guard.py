@@ -1,13 +1,7 @@
 """A run cannot change its own policy."""
 
-import os
-
 from nightcrew.errors import UsageError
-
-
-def enclosing_run() -> str:
-    """The id of the run whose command started this process. Empty if a person did."""
-    return os.environ.get("NIGHTCREW_RUN", "")
+from nightcrew.runs.owners import enclosing_run
 
 
 def refuse_inside_a_run(action: str) -> None:

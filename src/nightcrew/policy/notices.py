@@ -3,7 +3,6 @@
 import logging
 import re
 import time
-from contextvars import ContextVar
 
 from sqlalchemy import func, select
 
@@ -14,6 +13,7 @@ from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.policy.approvals import Approval, approvals
 from nightcrew.runs import records
+from nightcrew.runs.origins import BatchItem
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
@@ -24,13 +24,12 @@ from nightcrew.units import format_time
 CALL_SHARE = 1200
 MOST_BUTTONS = 8
 MOST_OF_A_BATCH = 5
-attended = ContextVar("attended", default=False)  # a person at a terminal will be asked in place
 log = logging.getLogger(__name__)
 
 
 def tell(home: Home, approval: Approval) -> None:
     """Queue the notice of a pending entry, once."""
-    if approval.told_at or approval.state != "pending" or attended.get():
+    if approval.told_at or approval.state != "pending":
         return
     run = records.get(home, approval.root)
     if not (routes := _routes(home, run)) or (room := _room(home, run)) <= 0:
@@ -56,9 +55,9 @@ def notify_routes(home: Home) -> list[Route]:
 
 def _room(home: Home, run: Run) -> int:
     """For more notices. A batch whose every item asks must not send a thousand."""
-    if not (batch := run.spec.notes.get("batch")):
+    if not isinstance(origin := run.spec.origin, BatchItem):
         return MOST_OF_A_BATCH
-    of_batch = (runs.c.id == approvals.c.root, runs.c.spec["notes"]["batch"]["id"].as_string() == batch["id"])
+    of_batch = (runs.c.id == approvals.c.root, runs.c.spec["origin"]["batch"].as_string() == origin.batch)
     told = select(func.count()).where(approvals.c.state == "pending", approvals.c.told_at.is_not(None), *of_batch)
     return MOST_OF_A_BATCH - int(home.db.value(told))
 

@@ -19,7 +19,6 @@ from nightcrew.runs.spec import REPORT_FAILURE, RunSpec
 from nightcrew.text import read_text, replace_file, unseen_fault
 
 DEFAULT = "default"
-NOTE = "persona"
 _BUILT_IN = Path(__file__).with_name("built_in")
 
 
@@ -216,6 +215,6 @@ def describe(home: Home, persona_id: str) -> dict[str, Any]:
 
 def of(home: Home, spec: RunSpec) -> Persona:
     """The persona that an admitted spec carries, or else the one that it would get."""
-    if note := spec.notes.get(NOTE):
-        return Persona.model_validate(note["persona"])
+    if spec.persona_copy:
+        return Persona.model_validate(spec.persona_copy.settings)
     return load(home, spec.persona or active_id(home))

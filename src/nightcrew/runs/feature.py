@@ -1,17 +1,21 @@
 """How the parts above this layer take part in a run. `app.FEATURES` lists them, in the order they are called."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from functools import cache
+from pkgutil import resolve_name
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from nightcrew.home import Home
-    from nightcrew.runs.records import Run
-    from nightcrew.runs.session import Session
-    from nightcrew.runs.spec import RunSpec
-    from nightcrew.runs.tools import Tool
+from nightcrew.home import Home
+from nightcrew.registry import PluginError
+from nightcrew.runs.executors import BuiltIn, Executor, OutsideAgent, RemoteHost, Script
+from nightcrew.runs.records import Run
+from nightcrew.runs.scope import Scope
+from nightcrew.runs.session import Session, Tool
+from nightcrew.runs.spec import RunSpec
+
+ON_THIS_MACHINE = (BuiltIn, Script, OutsideAgent)
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,9 @@ class Finding:
 
 class Feature:
     """Every command that submits or shows a run imports every feature, so keep heavy imports inside the methods."""
+
+    # `admit`, `prepare`, `verify` and `release` are called only for runs with one of these.
+    executors: tuple[type[Executor], ...] = (*ON_THIS_MACHINE, RemoteHost)
 
     def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
         """Its tools that such a run can use. `--tools` narrows them afterwards."""
@@ -54,18 +61,43 @@ class Feature:
         return None
 
     def takes_over(self, home: Home, run: Run) -> bool:
-        """A run that stood still is due. True if this feature has seen to its worker, in place of the queue."""
+        """A parked run is ready to continue. True if this feature will get it a runner, in place of the queue."""
         return False
 
     def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
         """Add to the JSON of these runs, which are keyed by id."""
 
-    async def serve(self, home: Home) -> None:
-        """Its work in the daemon, which cancels this to stop."""
+    def beside(self, scope: Scope) -> AbstractAsyncContextManager[object]:
+        """Its work in a runner's process, for as long as that runner works."""
+        return nullcontext()
 
-    async def drain(self, home: Home) -> None:
-        """The daemon is about to stop: start no more paid work, and wait for what is in flight. May be cancelled."""
+    def backlog(self, home: Home, until: float) -> int:
+        """How much work it will have for the daemon's workers by then, counted in runs."""
+        return 0
+
+    async def serve(self, home: Home) -> None:
+        """Its work in the daemon, which cancels this to stop. It stays light: it may submit runs, and drives none."""
 
     def examine(self, home: Home) -> Iterable[Finding]:
         """Its part of `doctor`, which spends nothing and sends nothing. May raise NightcrewError as a last finding."""
         return ()
+
+
+def features(home: Home, executor: Executor | None = None) -> list[Feature]:
+    """All of them, or those that take part in a run with this executor."""
+    return [each for each in _made(home.feature_names) if executor is None or isinstance(executor, each.executors)]
+
+
+@cache
+def _made(names: tuple[str, ...]) -> list[Feature]:
+    return [resolve_name(name)() for name in names]
+
+
+def toolbox(home: Home, spec: RunSpec) -> dict[str, Tool]:
+    """A run on another machine has that machine's tools, and none from here."""
+    tools: dict[str, Tool] = {}
+    for feature in [] if isinstance(spec.executor, RemoteHost) else features(home):
+        for tool in feature.tools(home, spec):
+            if tools.setdefault(tool.name, tool) is not tool:  # rules go by name, so it would get the other's rights
+                raise PluginError(f"A tool named '{tool.name}' exists already. Give yours another name.")
+    return tools

@@ -3,88 +3,103 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
 from functools import partial
-from typing import Any, Literal
+from typing import Any, TypeVar, cast
 
-from sqlalchemy import bindparam, func, select
+from sqlalchemy import ColumnElement, bindparam, func, select
 
 from nightcrew.home import Home
+from nightcrew.runs import blobs, entries
+from nightcrew.runs.blobs import Blob
+from nightcrew.runs.entries import Charge, Entry, ModelFault, ModelReply, Note, ToolResult, TurnEnd, every, last
 from nightcrew.runs.outcome import LostError
 from nightcrew.runs.records import Run
 from nightcrew.runs.tables import events, runs
-from nightcrew.store.sharing import in_shared_commit
+from nightcrew.store.group_commit import in_shared_commit
+from nightcrew.units import iso
 
-Kind = Literal[
-    "system",  # text: the instructions, fixed so that providers can cache them
-    "user",  # text, and maybe `attached`: what the model reads along with it
-    "model",  # text, calls [{key, id, name, args}], model, usage
-    "intent",  # key: this call is about to start
-    "result",  # key, name, text, error
-    "trim",  # what no longer fits the model's window
-    "note",  # text, for people. Features may keep more in it
-    "end",  # status, reason, error, output: the turn is over
-]
+E = TypeVar("E", bound=Entry)
 
 _INSERT = events.insert()
-_AFTER = (
-    select(events.c.seq, events.c.at, events.c.kind, events.c.data)
-    .where(events.c.run_id == bindparam("run_id"), events.c.seq > bindparam("after"))
-    .order_by(events.c.seq)
-)
+_COLUMNS = (events.c.kind, events.c.data, events.c.seq, events.c.at)
+_OF_RUN = events.c.run_id == bindparam("run_id")
+_AFTER = select(*_COLUMNS).where(_OF_RUN, events.c.seq > bindparam("after")).order_by(events.c.seq)
+_LENGTH = select(func.max(events.c.seq)).where(_OF_RUN)
 _FENCED_UPDATE = runs.update().where(runs.c.id == bindparam("run_id"), runs.c.epoch == bindparam("claimed"))
+_TOTALS = ("tool_calls", "tool_errors", "input_tokens", "output_tokens", "cost")
 
 
-@dataclass(frozen=True)
-class Usage:
-    input_tokens: int = 0  # cached ones included
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    cost: int | None = None
+def read(home: Home, run_id: str, after: int = 0) -> list[Entry]:
+    return [entries.load(**row) for row in home.db.rows(_AFTER, {"run_id": run_id, "after": after})]
 
 
-@dataclass(frozen=True)
-class Event:
-    seq: int
-    at: float
-    kind: Kind
-    data: dict[str, Any]
+def read_kind(home: Home, kind: type[E], *which: ColumnElement[bool]) -> list[tuple[str, E]]:
+    """The entries of one kind in the runs that meet a condition, in order, each with its run's id."""
+    query = select(events.c.run_id, *_COLUMNS).join(runs).where(events.c.kind == kind.kind, *which)
+    rows = map(dict, home.db.rows(query.order_by(events.c.run_id, events.c.seq)))
+    return [(row.pop("run_id"), cast(E, entries.load(**row))) for row in rows]
 
 
-def read(home: Home, run_id: str, after: int = 0) -> list[Event]:
-    return [Event(**row) for row in home.db.rows(_AFTER, {"run_id": run_id, "after": after})]
+def read_last(home: Home, run_id: str, kind: type[E]) -> E | None:
+    query = select(*_COLUMNS).where(events.c.run_id == run_id, events.c.kind == kind.kind)
+    row = home.db.row(query.order_by(events.c.seq.desc()).limit(1))
+    return cast(E, entries.load(**row)) if row else None
 
 
-def append(home: Home, run_id: str, kind: Kind, **data: Any) -> None:
+def length(home: Home, run_id: str) -> int:
+    return int(home.db.value(_LENGTH, {"run_id": run_id}) or 0)
+
+
+def append(home: Home, run_id: str, entry: Entry) -> None:
     """Add to the journal of a run that nobody is driving."""
     with home.db.write():
-        seq = (home.db.value(select(func.max(events.c.seq)).where(events.c.run_id == run_id)) or 0) + 1
-        row = {"run_id": run_id, "seq": seq, "at": time.time(), "kind": kind, "data": home.env.mask(data)}
-        home.db.execute(_INSERT, row)
+        row = {"run_id": run_id, "seq": length(home, run_id) + 1, "at": time.time(), "kind": entry.kind}
+        home.db.execute(_INSERT, row | {"data": home.env.mask(entries.dump(entry))})
+
+
+def describe(home: Home, entry: Entry) -> dict[str, Any]:
+    """An entry's JSON."""
+    return {
+        "seq": entry.seq,
+        "at": iso(entry.at, home.zone),
+        "kind": entry.kind,
+        "data": entries.dump(entry, whole=True),
+    }
 
 
 class Journal:
     """The owner's handle. `add` only stages: commit before acting on what was added."""
 
-    def __init__(self, home: Home, run: Run, on_commit: Callable[[Event], None]) -> None:
+    def __init__(self, home: Home, run: Run, on_commit: Callable[[Entry], None]) -> None:
         self._home, self._run, self._on_commit = home, run, on_commit
-        self.events = read(home, run.id)
-        self._saved = len(self.events)
+        self.entries = read(home, run.id)
+        self.draft: list[str] = []  # the reply in progress, for followers
+        self._saved = len(self.entries)
         self._writes: list[Callable[[], object]] = []
         self._began = time.monotonic() - run.elapsed
-        counted = ("tool_calls", "tool_errors", "input_tokens", "output_tokens", "cost")
-        self._totals = {name: getattr(run, name) for name in counted}
+        self._totals = {name: getattr(run, name) for name in _TOTALS}
 
-    def add(self, kind: Kind, usage: Usage | None = None, **data: Any) -> Event:
-        if usage:
-            data["usage"] = asdict(usage)
-        event = Event(len(self.events) + 1, time.time(), kind, self._home.env.mask(data))
-        self.events.append(event)
-        return event
+    def add(self, entry: Entry) -> None:
+        """What the journal then holds is a copy, with secrets masked."""
+        data = self._home.env.mask(entries.dump(entry))
+        self.entries.append(entries.load(entry.kind, data, len(self.entries) + 1, time.time()))
+        if isinstance(entry, ModelReply | ModelFault | Charge):
+            self.draft.clear()
+
+    def write(self, entry: Entry) -> None:
+        self.add(entry)
+        self.commit()
+
+    def note(self, text: str) -> None:
+        self.write(Note(text))
+
+    def attach(self, data: bytes, media_type: str, name: str) -> Blob:
+        """A blob for an entry to refer to. It is stored by the next commit, and kept as long as the run."""
+        self.stage(lambda: blobs.keep(self._home, self._run.id, blobs.put(self._home, data)))
+        return Blob.of(data, media_type, name)
 
     def stage(self, write: Callable[[], object]) -> None:
-        """Have `write` called inside the next commit, so that it stands or falls with the staged events."""
+        """Have `write` called inside the next commit, so that it stands or falls with the staged entries."""
         self._writes.append(write)
 
     def commit(self) -> None:
@@ -95,54 +110,52 @@ class Journal:
         """`commit`, sharing the disk's flush with the other runs that are at this point."""
         await in_shared_commit(self._home.db, self.commit)
 
-    def note(self, text: str, **data: Any) -> None:
-        self.add("note", text=text, **data)
-        self.commit()
-
     @contextmanager
     def transaction(self) -> Iterator[None]:
-        """Commit the staged events together with whatever the block writes. Raises LostError for a former owner."""
-        kept = len(self.events)
+        """Commit the staged entries together with whatever the block writes. Raises LostError for a former owner."""
+        kept = len(self.entries)
         try:
             with self._home.db.write():
                 yield
                 for write in self._writes:
                     write()
-                staged = self.events[self._saved :]
+                staged = self.entries[self._saved :]
                 totals = self._totals_with(staged)
-                self._write(staged, totals)
+                self._store(staged, totals)
         except BaseException:
-            del self.events[kept:]
+            del self.entries[kept:]
             raise
-        self._saved, self._totals, self._writes = len(self.events), totals, []
-        for event in staged:
-            self._home.db.after_commit(partial(self._on_commit, event))
+        self._saved, self._totals, self._writes = len(self.entries), totals, []
+        for entry in staged:
+            self._home.db.after_commit(partial(self._on_commit, entry))
 
-    def _write(self, staged: list[Event], totals: dict[str, Any]) -> None:
+    def _store(self, staged: list[Entry], totals: dict[str, Any]) -> None:
         db, run = self._home.db, self._run
         progress = {"run_id": run.id, "claimed": run.epoch, "elapsed": time.monotonic() - self._began}
         if not db.execute(_FENCED_UPDATE, progress | totals):
             raise LostError(run.id)
-        if staged:
-            db.execute(_INSERT, [{"run_id": run.id, **vars(event)} for event in staged])
+        if rows := [{"seq": e.seq, "at": e.at, "kind": e.kind, "data": entries.dump(e)} for e in staged]:
+            db.execute(_INSERT, [row | {"run_id": run.id} for row in rows])
 
-    def _totals_with(self, staged: list[Event]) -> dict[str, Any]:
+    def _totals_with(self, staged: list[Entry]) -> dict[str, Any]:
         totals = dict(self._totals)
-        for event in staged:
-            if event.kind == "result":
-                totals["tool_calls"] += 1
-                totals["tool_errors"] += bool(event.data.get("error"))
-            if usage := event.data.get("usage"):
-                totals["input_tokens"] += usage["input_tokens"]
-                totals["output_tokens"] += usage["output_tokens"]
-                totals["cost"] = None if None in (totals["cost"], usage["cost"]) else totals["cost"] + usage["cost"]
+        for entry in staged:
+            match entry:
+                case ToolResult():
+                    totals["tool_calls"] += 1
+                    totals["tool_errors"] += entry.error
+                case ModelReply(usage=usage) | Charge(usage=usage) if usage:
+                    totals["input_tokens"] += usage.input_tokens
+                    totals["output_tokens"] += usage.output_tokens
+                    totals["cost"] = (
+                        None if totals["cost"] is None or usage.cost is None else totals["cost"] + usage.cost
+                    )
         return totals
 
-    def turn(self) -> list[Event]:
-        """The events since the last turn ended."""
-        last = next((event.seq for event in reversed(self.events) if event.kind == "end"), 0)
-        return self.events[last:]
+    def turn(self) -> list[Entry]:
+        """The entries since the last turn ended."""
+        end = last(TurnEnd, self.entries)
+        return self.entries[end.seq if end else 0 :]
 
     def last_text(self) -> str | None:
-        texts = (event.data["text"] for event in reversed(self.turn()) if event.kind == "model")
-        return next(filter(None, texts), None)
+        return next((reply.text for reply in reversed(every(ModelReply, self.turn())) if reply.text), None)

@@ -4,17 +4,22 @@ import hashlib
 import os
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from sqlalchemy import bindparam, case, func, or_, select
 
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
-from nightcrew.runs import journal, owners
+from nightcrew.runs import dispatch, journal, owners
+from nightcrew.runs.entries import TurnEnd, UserMessage, dump, load
+from nightcrew.runs.feature import features
+from nightcrew.runs.origins import BatchItem
 from nightcrew.runs.outcome import FINAL, OPEN, Outcome
-from nightcrew.runs.records import ENDING, Run, get, last_turn
+from nightcrew.runs.records import ENDING, Run, get
 from nightcrew.runs.spec import RunSpec, this_machine
 from nightcrew.runs.tables import events, inbox, runs
+from nightcrew.runs.views import last_turn
+from nightcrew.text import read_text
 
 _INSERT = runs.insert().returning(runs)
 _UPDATE = runs.update().where(runs.c.id == bindparam("run_id")).returning(runs)
@@ -28,6 +33,7 @@ _CLAIM = (
     .values(started_at=func.coalesce(runs.c.started_at, bindparam("now")))
     .returning(runs)
 )
+_CLAIM_IF_DUE = _CLAIM.where(runs.c.wake_at <= bindparam("now"))
 
 
 def id_for(key: str) -> str:
@@ -40,7 +46,11 @@ def admit(home: Home, spec: RunSpec) -> RunSpec:
         raise UsageError(
             f"No daemon would take a run with the label '{spec.label}'. Add it to daemon.labels in config.yaml."
         )
-    for feature in home.features:
+    if not spec.prompt.strip() and not spec.script:
+        raise UsageError("The prompt is empty. Say what the agent should do.")
+    for name in spec.context:
+        read_text(spec.local_path(name))
+    for feature in features(home, spec.executor):
         spec = feature.admit(home, spec)
     return spec
 
@@ -50,7 +60,7 @@ def is_foreign(home: Home, spec: RunSpec) -> bool:
     return home.db.shared and spec.machine != this_machine()
 
 
-def naturalise(home: Home, run: Run) -> RunSpec:
+def admit_here(home: Home, run: Run) -> RunSpec:
     """Admit a foreign run on this machine, where the folder that it was typed in need not exist."""
     cwd = run.spec.cwd if Path(run.spec.cwd).is_dir() else str(Path.home())
     spec = admit(home, run.spec.but(machine=this_machine(), cwd=cwd))
@@ -92,7 +102,8 @@ def _insert(home: Home, spec: RunSpec, key: str | None, **columns: Any) -> Run:
         if row is None:
             fresh = {"id": run_id, "root": run_id, "spec": stored, "queue": spec.queue, "created_at": time.time()}
             row = home.db.rows(_INSERT, fresh | columns)[0]
-            _announce(home, Run.of(row))
+            _notify(home, Run.of(row))
+            dispatch.announce(home, Run.of(row))
     return Run.of(row)
 
 
@@ -104,36 +115,36 @@ def _stored(home: Home, spec: RunSpec) -> dict[str, Any]:
 def change(home: Home, run_id: str, **columns: Any) -> Run:
     with home.db.write():
         run = Run.of(home.db.rows(_UPDATE, {"run_id": run_id, **columns})[0])
-        _announce(home, run)
+        _notify(home, run)
     return run
 
 
-def _announce(home: Home, run: Run) -> None:
+def _notify(home: Home, run: Run) -> None:
     if run.wake_at is not None:
-        home.db.after_commit(home.bell.ring)
+        home.db.after_commit(home.wakeup.notify)
 
 
-def claim(home: Home, run_id: str, *, background: bool) -> Run | None:
+def claim(home: Home, run_id: str, *, background: bool, only_if_due: bool = False) -> Run | None:
     """Become the run's only writer, or return None if it is over or has one."""
     parameters = {"run_id": run_id, "now": time.time(), "owner": owners.me(home), "background": background}
     with home.db.write():
-        if (row := home.db.row(_CLAIM, parameters)) is None:
+        if (row := home.db.row(_CLAIM_IF_DUE if only_if_due else _CLAIM, parameters)) is None:
             return None
         if message := home.db.row(_NEXT_MESSAGE, {"run_id": run_id}):
             last = select(events.c.kind).where(events.c.run_id == run_id).order_by(events.c.seq.desc()).limit(1)
-            if home.db.value(last) == "end":
-                journal.append(home, run_id, "user", **message["data"])
+            if home.db.value(last) == TurnEnd.kind:
+                journal.append(home, run_id, load(UserMessage.kind, message["data"]))
                 home.db.execute(inbox.delete().where(inbox.c.id == message["id"]))
     return Run.of(row)
 
 
-def ending(outcome: Outcome) -> dict[str, Any]:
-    return {"status": outcome.status, "reason": outcome.reason, "error": outcome.error, "output": outcome.output}
+def turn_end(outcome: Outcome) -> TurnEnd:
+    return TurnEnd(outcome.status, outcome.reason, outcome.error, outcome.output)
 
 
 def settle(home: Home, run_id: str, outcome: Outcome) -> Run:
     """Give the run up. If it is over, what follows from that (deliveries, chains) is in the same transaction."""
-    columns = home.env.mask(ending(outcome)) | {"owner": None}
+    columns = home.env.mask({key: getattr(outcome, key) for key in ENDING}) | {"owner": None}
     with home.db.write():
         current = get(home, run_id)
         standing = current.result if current.is_commissioned else None
@@ -143,29 +154,36 @@ def settle(home: Home, run_id: str, outcome: Outcome) -> Run:
             kept = {"output": standing["output"]} if standing else {}
             return change(home, run_id, **columns | kept, wake_at=wake_at)
         run = change(home, run_id, **columns, wake_at=None, finished_at=time.time())
-        for feature in home.features:
+        for feature in features(home):
             if not run.result:
                 feature.finished(home, run)
             feature.turn_ended(home, run)
         if standing:
             run = change(home, run_id, **standing)
         if home.db.row(_NEXT_MESSAGE, {"run_id": run_id}):
-            _open_next_turn(home, run, background=run.background)
+            # A conversation with an item is no part of its batch, so it goes to the queue.
+            _open_next_turn(home, run, background=run.background or isinstance(run.spec.origin, BatchItem))
     return run
 
 
 def conclude(home: Home, run: Run, outcome: Outcome) -> Run:
     """End a run that nobody is driving."""
     with home.db.write():
-        journal.append(home, run.id, "end", **ending(outcome))
+        journal.append(home, run.id, turn_end(outcome))
         return settle(home, run.id, outcome)
 
 
-def wake(home: Home, run: Run) -> Run:
-    """Have a parked run look again at what it waits for. Returns the root, which is what a worker takes."""
+def wake(home: Home, run: Run, *, announce: bool = True) -> Run:
+    """Have a parked run look again at what it waits for. Returns the root, which is what a runner takes.
+
+    Without `announce`, its watcher drives it on, and no process is started for it.
+    """
     with home.db.write():
-        root = get(home, run.root)
-        return root if root.finished else change(home, root.id, wake_at=time.time())
+        if not (root := get(home, run.root)).finished:
+            root = change(home, root.id, wake_at=time.time())
+            if announce:
+                dispatch.announce(home, root)
+        return root
 
 
 def cancel(home: Home, run_id: str) -> Run:
@@ -184,17 +202,23 @@ def cancel(home: Home, run_id: str) -> Run:
         return get(home, run.id)
 
 
-def reply(home: Home, run_id: str, text: str, *, background: bool, reply_to: str | None = None, **data: Any) -> Run:
+def reply(home: Home, run_id: str, said: str | UserMessage, *, background: bool, reply_to: str | None = None) -> Run:
     """Give a run one more message, which follows any turn in progress. `reply_to` is a route for its answer."""
-    if not text.strip():
+    said = UserMessage(said) if isinstance(said, str) else said
+    if not said.text.strip():
         raise UsageError("The message is empty.")
     with home.db.write():
         run = get(home, run_id)
         if run.status == "skipped":
             raise ConflictError(f"Run {run.id} was skipped, so there is nothing to reply to. Use `nightcrew cron run`.")
-        message = {"run_id": run_id, "reply_to": reply_to, "data": home.env.mask({"text": text, **data})}
+        message = {"run_id": run_id, "reply_to": reply_to, "data": home.env.mask(dump(said))}
         home.db.execute(inbox.insert(), message)
         return _open_next_turn(home, run, background=background) if run.finished else run
+
+
+def waiting_messages(home: Home, run_id: str) -> list[UserMessage]:
+    stored = home.db.values(select(inbox.c.data).where(inbox.c.run_id == run_id).order_by(inbox.c.id))
+    return [cast(UserMessage, load(UserMessage.kind, data)) for data in stored]
 
 
 def _open_next_turn(home: Home, run: Run, *, background: bool) -> Run:
@@ -226,8 +250,10 @@ def _reopen(home: Home, run: Run, *, background: bool, **fresh: Any) -> Run:
     fresh |= {"reason": None, "error": None, "finished_at": None, "cancel": False, "elapsed_before": run.elapsed}
     if run.started_at is None and not is_foreign(home, run.spec):  # it may have ended because it was not admitted
         fresh["spec"] = _stored(home, admit(home, run.spec))
-    driver = {"wake_at": time.time()} if background else {"owner": owners.me(home)}
-    return change(home, run.id, status="queued", root=run.id, background=background, **fresh, **driver)
+    whose = {"wake_at": time.time()} if background else {"owner": owners.me(home)}
+    run = change(home, run.id, status="queued", root=run.id, background=background, **fresh, **whose)
+    dispatch.announce(home, run)
+    return run
 
 
 def reap(home: Home) -> None:
@@ -242,4 +268,4 @@ def interrupt(home: Home, which: Any) -> None:
     columns = {"status": "interrupted", "owner": None, "epoch": runs.c.epoch + 1}
     wake_at = case((goes_on, time.time()), else_=runs.c.wake_at)
     home.db.execute(runs.update().where(which, runs.c.status.in_(OPEN)).values(**columns, wake_at=wake_at))
-    home.db.after_commit(home.bell.ring)
+    home.db.after_commit(home.wakeup.notify)

@@ -3,45 +3,36 @@
 On one machine a heartbeat would not do: a laptop that sleeps is silent, and not dead. A cluster has nothing else.
 """
 
-import fcntl
 import os
 import resource
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 from weakref import WeakKeyDictionary
 
 from nightcrew.home import Home
+from nightcrew.locks import is_locked, try_lock
 from nightcrew.runs import heartbeat
 from nightcrew.runs.spec import ANY_MACHINE, this_machine
 
 OPEN_FILES = 10_240  # the most that macOS gives
 _identities: WeakKeyDictionary[Home, tuple[str, IO[str]]] = WeakKeyDictionary()
+_daemons: WeakKeyDictionary[Home, int] = WeakKeyDictionary()
 
 
-def try_lock(path: Path) -> IO[str] | None:
-    """The open file, which holds the lock until it is closed; or None if another holds it."""
-    path.parent.mkdir(exist_ok=True)
-    file = path.open("a+")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        file.close()
-        return None
-    return file
+def enclosing_run() -> str:
+    """The id of the run whose command started this process. Empty if a person did."""
+    return os.environ.get("NIGHTCREW_RUN", "")
 
 
-def is_locked(path: Path) -> bool:
-    with suppress(FileNotFoundError), path.open() as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+def work_for(home: Home, daemon_pid: int) -> None:
+    """Called by a worker before `me`, so that its name says whose worker it is."""
+    _daemons[home] = daemon_pid
 
 
 def me(home: Home) -> str:
-    """This process's name as an owner."""
+    """This process's name as an owner: PID-RANDOM@MACHINE, and for a daemon's worker PID-RANDOM-DAEMON@MACHINE."""
     if home not in _identities:
         _allow_many_files()
         folder = home.path / "owners"
@@ -50,7 +41,8 @@ def me(home: Home) -> str:
                 if home.db.shared:
                     heartbeat.forget(home, stale.name)
                 stale.unlink(missing_ok=True)
-        name = f"{os.getpid()}-{os.urandom(4).hex()}@{this_machine()}"
+        daemon = f"-{_daemons[home]}" if home in _daemons else ""
+        name = f"{os.getpid()}-{os.urandom(4).hex()}{daemon}@{this_machine()}"
         draft = folder / name.replace("@", ".")  # locked before it takes the name that others sweep
         lock = try_lock(draft)
         assert lock is not None
@@ -80,7 +72,7 @@ def alive(home: Home) -> list[dict[str, Any]]:
     """Each live owner's `id`, and the `queues` that it takes if it is a daemon."""
     if home.db.shared:
         return [dict(row) for row in heartbeat.beating(home) if is_alive(home, row["id"])]
-    daemon = f"{daemon_lock(home).read_text().strip()}-" if daemon_is_here(home) else "no daemon"
+    daemon = f"{daemon_pid(home)}-"
     names = sorted(path.name for path in (home.path / "owners").glob("*@*") if is_locked(path))
     return [{"id": name, "queues": queues_here(home) if name.startswith(daemon) else []} for name in names]
 
@@ -95,6 +87,16 @@ def daemon_lock(home: Home) -> Path:
 
 def daemon_is_here(home: Home) -> bool:
     return is_locked(daemon_lock(home))
+
+
+def daemon_pid(home: Home) -> int | None:
+    for _ in range(500):  # it writes its id just after it takes the lock
+        if not daemon_is_here(home):
+            break
+        if (written := daemon_lock(home).read_text().strip()).isdigit():
+            return int(written)
+        time.sleep(0.001)
+    return None
 
 
 def daemon_runs(home: Home, queue: str = ANY_MACHINE) -> bool:

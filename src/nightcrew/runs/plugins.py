@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from nightcrew.home import Home
 from nightcrew.registry import PluginError, Registry
 from nightcrew.runs.feature import Feature
+from nightcrew.runs.session import Tool
 from nightcrew.runs.spec import RunSpec
-from nightcrew.runs.tools import Tool
 
 INSTALLED = Registry[Tool]("tool", {})
 registered: dict[str, Tool] = {}  # by `nightcrew.tool`, for this process

@@ -1,7 +1,8 @@
 """Reading runs."""
 
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,10 +10,10 @@ from sqlalchemy import ColumnElement, RowMapping, bindparam, select
 
 from nightcrew.errors import NotFoundError
 from nightcrew.home import Home
+from nightcrew.runs.origins import BatchItem, BoardCard
 from nightcrew.runs.outcome import FINAL, Reason, Status
 from nightcrew.runs.spec import RunSpec
-from nightcrew.runs.tables import events, runs
-from nightcrew.units import NANO, iso
+from nightcrew.runs.tables import runs
 
 ENDING = ("status", "reason", "error", "output")
 _BY_ID = select(runs).where(runs.c.id == bindparam("id"))
@@ -69,6 +70,10 @@ class Run:
         return self.status in FINAL
 
     @property
+    def is_due(self) -> bool:
+        return self.wake_at is not None and self.wake_at <= time.time()
+
+    @property
     def waits_for_person(self) -> bool:
         return self.status == "waiting" and self.reason is None
 
@@ -84,20 +89,11 @@ class Run:
     @property
     def is_commissioned(self) -> bool:
         """It works for a job, a batch, a card or a parent, so its row keeps its result through later turns."""
-        return bool(self.job or self.parent or {"batch", "card"} & self.stored_spec.get("notes", {}).keys())
+        return bool(self.job or self.parent or isinstance(self.spec.origin, BatchItem | BoardCard))
 
     @property
     def is_chat(self) -> bool:
-        return "chat" in self.stored_spec.get("notes", {}) and not self.is_commissioned
-
-
-def last_turn(home: Home, run: Run) -> Run:
-    """The run as whoever wrote to it last sees it: with that turn's ending in place of its result."""
-    if not (run.result and run.finished):
-        return run
-    ends = select(events.c.data).where(events.c.run_id == run.id, events.c.kind == "end")
-    end = home.db.value(ends.order_by(events.c.seq.desc()).limit(1))
-    return replace(run, recovered=False, **{key: end[key] for key in ENDING})
+        return self.spec.chat and not self.is_commissioned
 
 
 def get(home: Home, run_id: str) -> Run:
@@ -116,33 +112,5 @@ def newest(home: Home, *conditions: ColumnElement[bool], limit: int | None = Non
     return [Run.of(row) for row in home.db.rows(query)]
 
 
-def describe(home: Home, found: Sequence[Run]) -> list[dict[str, Any]]:
-    """The JSON of each run, with what the features know about it."""
-    zone = home.zone
-    described = {
-        run.id: {
-            **{key: getattr(run, key) for key in ("id", "status", "reason", "error", "output", "parent")},
-            "job": run.job,
-            "job_id": run.job_id,
-            **{key: run.stored_spec.get(key) for key in ("prompt", "persona", "backend")},
-            **{key: iso(getattr(run, key), zone) for key in ("created_at", "due_at", "started_at", "finished_at")},
-            "reply": run.result and _ending(last_turn(home, run)),
-            "retry": run.retry,
-            "recovered": run.recovered,
-            "tool_calls": run.tool_calls,
-            "tool_errors": run.tool_errors,
-            "usage": {
-                "input_tokens": run.input_tokens,
-                "output_tokens": run.output_tokens,
-                "cost_usd": None if run.cost is None else run.cost / NANO,
-            },
-        }
-        for run in found
-    }
-    for feature in home.features:
-        feature.describe(home, described)
-    return list(described.values())
-
-
-def _ending(run: Run) -> dict[str, Any]:
-    return {key: getattr(run, key) for key in ENDING} | ({} if run.finished else {"output": None})
+def open_subagents(home: Home, root: str) -> Sequence[str]:
+    return home.db.values(select(runs.c.id).where(runs.c.root == root, runs.c.id != root, runs.c.finished_at.is_(None)))

@@ -6,9 +6,11 @@ import socket
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from nightcrew.config.fields import Count, Duration, Strict, Usd, Zone
+from nightcrew.runs.executors import BuiltIn, Executor, OutsideAgent, RemoteHost, Script
+from nightcrew.runs.origins import Origin, Person
 
 PROMPT_LIMIT = 2_000_000
 BUILT_IN_AGENT = "nightcrew"
@@ -25,14 +27,22 @@ def _listed(value: Any) -> Any:
     return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
 
 
+class PersonaCopy(Strict):
+    """The persona as it was when the run was admitted, so that an edit of its file changes no run under way."""
+
+    settings: dict[str, Any]  # a `policy.personas.Persona`
+    named: bool  # the run asked for it, and does not follow the active one
+    filled: list[str]  # the options that it supplied
+    warnings: list[str]
+
+
 class RunSpec(Strict):
     prompt: str = Field("", max_length=PROMPT_LIMIT)
     output: str = Field("", description="Routes for the result.")
     cwd: str = Field("/", description="Where the run was asked for. Relative paths on this machine start here.")
     machine: str = Field("", description="The machine that `cwd` is on. Default: this one.")
     timezone: Zone | None = None
-    by_person: bool = Field(False, description="A person started it, and not a job, a batch or another agent.")
-
+    origin: Origin | None = Field(None, description="None in a template, such as a job's or a batch's.")
     creator: str | None = Field(None, description="The run whose agent asked for this one.")
     script: str | None = Field(None, description="The user's own command, in place of a prompt and a model.")
     quiet: bool = Field(False, description="The model may answer [SILENT], and nothing is then delivered.")
@@ -56,12 +66,31 @@ class RunSpec(Strict):
     check: str | None = None
     answer_schema: dict[str, Any] | None = Field(None, description="A JSON Schema that the answer must fit.")
 
-    notes: dict[str, Any] = Field({}, description="What a feature keeps with the run, under the feature's name.")
+    chat: bool = Field(False, description="A person holds a conversation in it, and its tasks come back to it.")
+    mailbox: str | None = Field(None, description="The bus mailbox that it watches.")
+    hops: int = Field(0, description="How many machines have passed the task on.")
+    persona_copy: PersonaCopy | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _made_here(cls, fields: Any) -> Any:
         return {"machine": this_machine(), **fields} if isinstance(fields, dict) else fields
+
+    @field_serializer("origin")
+    def _with_its_kind(self, origin: Origin | None) -> dict[str, Any] | None:
+        return {"kind": origin.kind, **origin.model_dump(exclude_defaults=True)} if origin else None
+
+    @property
+    def by_person(self) -> bool:
+        return isinstance(self.origin, Person)
+
+    @property
+    def executor(self) -> Executor:
+        if self.host:
+            return RemoteHost(self.host)
+        if self.script:
+            return Script(self.script)
+        return BuiltIn() if self.agent == BUILT_IN_AGENT else OutsideAgent(self.agent)
 
     @property
     def queue(self) -> str:
@@ -77,6 +106,3 @@ class RunSpec(Strict):
 
     def but(self, **changes: Any) -> "RunSpec":
         return self.model_copy(update=changes)
-
-    def noting(self, feature: str, note: Any) -> "RunSpec":
-        return self.but(notes=self.notes | {feature: note})

@@ -96,3 +96,13 @@ inbox = Table(
     Column("data", JSON, nullable=False),
     Column("reply_to", String),
 )
+
+# The reply that a run's model is writing, kept only while someone follows the run.
+drafts = Table(
+    "drafts",
+    metadata,
+    run_key(primary_key=True),
+    Column("followed_until", Time, nullable=False, index=True),
+    Column("after", Integer, nullable=False, default=0),  # how many entries come before it
+    Column("text", Text, nullable=False, default=""),
+)

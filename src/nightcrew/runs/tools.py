@@ -1,6 +1,4 @@
-"""The Tool seam: what a model may call."""
-
-from __future__ import annotations
+"""Tools that are made from functions."""
 
 import asyncio
 import inspect
@@ -9,23 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol, get_type_hints
+from typing import Any, get_type_hints
 
 from pydantic import create_model
 
 from nightcrew.config.fields import Strict, parse
 from nightcrew.errors import NightcrewError
-
-if TYPE_CHECKING:
-    from nightcrew.runs.session import Session
-
-# What a call does to the world decides whether it runs beside others, and what becomes of it after a crash.
-Effect = Literal[
-    "read",  # changes nothing: runs in parallel, and is repeated
-    "resumable",  # finds its earlier work by the call's key: runs in parallel, and is repeated
-    "database",  # writes only our database, in the transaction of its result: happens exactly once
-    "write",  # anything else: runs alone, and is never repeated
-]
+from nightcrew.runs.session import Call, Caller, Effect, Tool
 
 
 class ToolError(NightcrewError):
@@ -33,35 +21,8 @@ class ToolError(NightcrewError):
 
 
 @dataclass(frozen=True)
-class Call:
-    session: Session
-    key: str  # unique within the run, and the same after a resume
-    name: str
-    args: dict[str, Any]
-
-
-class Tool(Protocol):
-    """`validate` and `run` may raise anything: an Outcome stops the run, and any other error is shown to the model."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def description(self) -> str: ...
-    @property
-    def effect(self) -> Effect: ...
-    @property
-    def parameters(self) -> dict[str, Any]:
-        """A JSON Schema. Its first property is the main argument, which rules match and summaries show."""
-
-    def validate(self, args: dict[str, Any]) -> None: ...
-
-    def run(self, call: Call) -> Any:
-        """The result, as text or JSON; or, unless the effect is `database`, an awaitable of it."""
-
-
-@dataclass(frozen=True)
 class FunctionTool:
-    """A tool that is described by a function's name, docstring and annotations. A parameter `call` gets the Call."""
+    """A tool that is described by a function's name, docstring and annotations. It may also take a Call or a Caller."""
 
     function: Callable[..., Any]
     effect: Effect
@@ -80,12 +41,16 @@ class FunctionTool:
         return {name: one for name, one in every.items() if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)}
 
     @cached_property
+    def _hints(self) -> dict[str, Any]:
+        return get_type_hints(self.function, include_extras=True)
+
+    @cached_property
     def _model(self) -> type[Strict]:
-        hints = get_type_hints(self.function, include_extras=True)
+        hints = self._hints
         fields: dict[str, Any] = {
             name: (hints.get(name, Any), ... if parameter.default is parameter.empty else parameter.default)
             for name, parameter in self._named.items()
-            if hints.get(name) is not Call
+            if hints.get(name) not in (Call, Caller)
         }
         return create_model(self.name, __base__=Strict, **fields)
 
@@ -99,8 +64,13 @@ class FunctionTool:
         self.arguments(args)
 
     def run(self, call: Call) -> Any:
-        arguments = self.arguments(call.args)
-        arguments |= dict.fromkeys(self._named.keys() - arguments.keys(), call)
+        return self.run_for(call.caller, call.args, call)
+
+    def run_for(self, caller: Caller, args: dict[str, Any], call: Call | None = None) -> Any:
+        arguments = self.arguments(args)
+        arguments |= {
+            name: call if self._hints[name] is Call else caller for name in self._named.keys() - arguments.keys()
+        }
         if self.effect == "database" or inspect.iscoroutinefunction(self.function):
             return self.function(**arguments)
         return asyncio.to_thread(self.function, **arguments)

@@ -10,7 +10,8 @@ from sqlalchemy import Column, Connection, Executable, RowMapping, inspect, sele
 from sqlalchemy.exc import DBAPIError, IntegrityError, OperationalError
 
 from nightcrew.errors import NotFoundError, StoreError, UsageError
-from nightcrew.store.engines import Dialect, connect
+from nightcrew.store.dialect import Dialect
+from nightcrew.store.engines import connect
 from nightcrew.store.schema import FORMAT, metadata, version
 
 Parameters = Mapping[str, Any] | Sequence[Mapping[str, Any]] | None
@@ -27,14 +28,20 @@ class Database:
     Writers take turns, so what a transaction reads stays true until it commits. Never `await` inside one.
     """
 
-    def __init__(self, location: Path | str, define_tables: Callable[[], object], patience: float = 30) -> None:
+    def __init__(
+        self,
+        location: Path | str,
+        define_tables: Callable[[], object],
+        patience: float = 30,
+        before_upgrade: Callable[["Database"], object] = lambda db: None,
+    ) -> None:
         """`patience` is how long, on a server, one machine's frozen transaction may hold up the others."""
         self.dialect: Dialect = connect(location, patience)
         self.shared = isinstance(location, str)  # other machines may use it too
         self._current = _Transaction()
         if self._format() != FORMAT:
             define_tables()
-            self._create_or_upgrade()
+            self._create_or_upgrade(before_upgrade)
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
@@ -143,7 +150,7 @@ class Database:
         with self._connection() as connection:
             return connection.scalar(select(version)) if inspect(connection).has_table(version.name) else None
 
-    def _create_or_upgrade(self) -> None:
+    def _create_or_upgrade(self, before_upgrade: Callable[["Database"], object]) -> None:
         with self.write() as connection:
             found = self._format()  # again: another command may have been first
             if found is None:
@@ -154,4 +161,5 @@ class Database:
             elif found < FORMAT:
                 from nightcrew.store.migrations import upgrade
 
+                before_upgrade(self)
                 upgrade(connection)

@@ -1,16 +1,15 @@
-"""What differs from one database to another."""
+"""Connecting: to SQLite, unless a URL names PostgreSQL."""
 
 import fcntl
-from collections.abc import Callable
-from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
-from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy import URL, create_engine, event
 from sqlalchemy.engine import ExceptionContext
 
 from nightcrew.errors import UsageError
+from nightcrew.store.dialect import Dialect
 from nightcrew.store.driver import sqlite3
 from nightcrew.store.room import note_full
 
@@ -21,14 +20,6 @@ _NETWORK_FILE_SYSTEMS = {
     *("ceph", "ceph-fuse", "glusterfs", "lustre", "gpfs", "beegfs", "gfs2", "ocfs2", "juicefs", "macfuse"),
     *("9p", "drvfs", "virtiofs", "vboxsf", "vmhgfs-fuse", "prl_fs", "grpcfuse", "fakeowner"),
 }
-
-
-@dataclass(frozen=True)
-class Dialect:
-    engine: Engine
-    begin: str  # opens a transaction, and waits until it is the only writer
-    check: str  # a query that gives "ok", or names the damage
-    explain: Callable[[BaseException | None], str]
 
 
 def connect(location: Path | str, patience: float) -> Dialect:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import psycopg
 from sqlalchemy import create_engine
 
-from nightcrew.store.engines import Dialect
+from nightcrew.store.dialect import Dialect
 from nightcrew.text import one_line
 
 RESTART_PATIENCE = 30.0

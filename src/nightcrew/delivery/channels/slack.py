@@ -1,8 +1,8 @@
-import re
 from html import escape
 
 from nightcrew.delivery.channels import Message, Part, RetryError, UnconfirmedError, required, settings_of
 from nightcrew.delivery.channels.http import fenced_pieces, json_of, post, refusal, utf16_length
+from nightcrew.delivery.channels.mrkdwn import mrkdwn
 from nightcrew.delivery.routes import Route
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
@@ -12,11 +12,6 @@ _ERRORS = {
     **dict.fromkeys(("ratelimited", "rate_limited", "service_unavailable", "request_timeout"), RetryError),
     **dict.fromkeys(("fatal_error", "internal_error"), UnconfirmedError),
 }
-_MARKUP = re.compile(
-    r"(?P<code>```[\s\S]*?```|`[^`\n]+`)|\*\*(?P<bold>[^*\n]+)\*\*|^#{1,6} +(?P<heading>[^*\n]+)$"
-    r"|\[(?P<label>[^\]\n]+)\]\((?P<url>https?://[^\s)|]+)\)",
-    re.MULTILINE,
-)
 
 
 class SlackChannel:
@@ -39,7 +34,7 @@ class SlackChannel:
         cut = fenced_pieces(
             message.text + links, TEXT_LIMIT, lambda piece: utf16_length(escape(piece, quote=False)) + 2
         )
-        return [{"text": _mrkdwn(piece), "unfurl_links": False} for piece in cut]
+        return [{"text": mrkdwn(piece), "unfurl_links": False} for piece in cut]
 
     async def send(self, part: Part, *, again: bool) -> str | None:
         response = await post(self._url, self._address | part, self._headers)
@@ -49,14 +44,3 @@ class SlackChannel:
         if body.get("ok") is False:
             raise _ERRORS.get(body.get("error", ""), NightcrewError)(f"Slack answered {body.get('error')}.")
         return body.get("ts")
-
-
-def _mrkdwn(markdown: str) -> str:
-    """Escaping comes first, which disarms <!channel> and <@U…>. Nothing after it makes the text longer."""
-
-    def convert(found: re.Match[str]) -> str:
-        if found["url"]:
-            return f"<{found['url']}|{found['label']}>"
-        return found["code"] or f"*{found['bold'] or found['heading']}*"
-
-    return _MARKUP.sub(convert, escape(markdown, quote=False))

@@ -13,6 +13,9 @@ STEPS: list[str] = [
     "event_queues",
     "staged_imports",
     "turns",
+    "typed_specs",
+    "typed_entries",
+    "blobs",
     "outbox_lines",
 ]
 

@@ -1,0 +1,43 @@
+"""The loop. Its next step is a function of the journal, so starting and resuming are the same thing."""
+
+from nightcrew.agent.answer_schemas import flaw_in
+from nightcrew.agent.model_calls import ask
+from nightcrew.agent.prompt import open_turn
+from nightcrew.agent.tool_calls import run_calls
+from nightcrew.agent.transcript import Transcript
+from nightcrew.runs.entries import UserMessage, every
+from nightcrew.runs.outcome import Failed
+from nightcrew.runs.session import Session
+
+REPAIRS = 2
+
+
+async def work(session: Session) -> str:
+    await open_turn(session)
+    transcript = Transcript(session.home, session.journal)
+    while True:
+        transcript.catch_up()
+        if transcript.answer is not None:
+            if not _send_back(session, transcript.answer):
+                return transcript.answer
+            await session.journal.commit_with_others()
+            continue
+        session.checkpoint()
+        if transcript.open_calls:
+            await run_calls(session, transcript)
+        elif transcript.going_in_circles:
+            raise Failed("loop", "The model kept repeating calls with the same results, or calls that cannot run.")
+        elif transcript.iterations >= session.spec.max_iterations:
+            limit = session.spec.max_iterations
+            error = f"The run reached its limit of {limit} model calls. Raise --max-iterations, or resume it."
+            raise Failed("max_iterations", error, transcript.progress())
+        else:
+            await ask(session, transcript)
+
+
+def _send_back(session: Session, answer: str) -> bool:
+    flaw = flaw_in(session, answer)
+    if flaw is None or sum(sent.repair for sent in every(UserMessage, session.journal.turn())) >= REPAIRS:
+        return False
+    session.journal.add(UserMessage(f"{flaw} Give the whole answer again, mended.", repair=True))
+    return True

@@ -1,0 +1,67 @@
+"""A server's tools as a run's tools."""
+
+import asyncio
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from jsonschema import Draft202012Validator, exceptions, validators
+from referencing import Registry
+
+from nightcrew.agent.mcp.connection import Connection
+from nightcrew.agent.mcp.servers import tool_name
+from nightcrew.errors import NightcrewError
+from nightcrew.runs.entries import Note
+from nightcrew.runs.feature import toolbox
+from nightcrew.runs.session import Call, Effect, Session
+from nightcrew.runs.tools import ToolError
+from nightcrew.text import clip, one_line
+
+DESCRIPTION_LIMIT = 2_000
+
+
+@dataclass(frozen=True)
+class McpTool:
+    connection: Connection
+    own_name: str
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    effect: Effect = "write"  # whatever the server hints: its own word must not widen a run's rights
+
+    def validate(self, args: dict[str, Any]) -> None:
+        fault = None
+        with suppress(Exception):  # a schema that cannot be followed leaves the check to the server
+            # With an empty registry, a `$ref` to a URL is not fetched.
+            validator = validators.validator_for(self.parameters, Draft202012Validator)
+            fault = exceptions.best_match(validator(self.parameters, registry=Registry()).iter_errors(args))
+        if fault:
+            raise ToolError(f"{'.'.join(map(str, fault.path)) or 'The arguments'}: {one_line(fault.message, 300)}.")
+
+    async def run(self, call: Call) -> str:
+        return await self.connection.call(self.own_name, call.args)
+
+
+async def join(session: Session, servers: list[str], stack: AsyncExitStack) -> None:
+    """Start the servers side by side, and offer the tools of those that answer."""
+    async with asyncio.TaskGroup() as group:
+        starts = [group.create_task(_start(session, name, stack)) for name in servers]
+    taken = set(toolbox(session.home, session.spec))
+    for connection in filter(None, (start.result() for start in starts)):
+        for tool in connection.tools:
+            name = tool_name(connection.name, tool.name)
+            if name in taken:
+                session.journal.note(f"A tool of the MCP server '{connection.name}' was left out: {name} is taken.")
+                continue
+            taken.add(name)
+            description = clip(tool.description or tool.name, DESCRIPTION_LIMIT)
+            session.offer(McpTool(connection, tool.name, name, description, {"properties": {}} | tool.input_schema))
+
+
+async def _start(session: Session, name: str, stack: AsyncExitStack) -> Connection | None:
+    try:
+        return await stack.enter_async_context(Connection(session.home, name))
+    except NightcrewError as error:
+        session.journal.add(Note(str(error)))
+        session.instructions.append(f"The MCP server '{name}' is down, so its tools are missing.")
+        return None

@@ -1,0 +1,1 @@
+"""The built-in agent's tools, a file for each group."""

@@ -1,0 +1,106 @@
+"""The conversation that a journal describes."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from nightcrew.home import Home
+from nightcrew.models.request import Message, Reply, ToolCall, ToolOutput, UserText
+from nightcrew.runs import blobs
+from nightcrew.runs.blobs import Part
+from nightcrew.runs.entries import Entry, Intent, ModelReply, SystemPrompt, ToolResult, Trim, TurnEnd, UserMessage
+from nightcrew.runs.journal import Journal
+from nightcrew.runs.tools import as_text
+
+REPEATS = 5  # of one to three steps, before the run counts as a loop
+NEVER_ANSWERED = "The turn ended before this call returned. It may or may not have taken effect."
+
+
+@dataclass
+class Step:
+    """A user's message, or a reply with the results of its calls. It is trimmed whole, so a call keeps its result."""
+
+    message: UserText | Reply
+    calls: dict[str, ToolCall] = field(default_factory=dict)
+    results: dict[str, str] = field(default_factory=dict)
+    rejected: int = 0
+    size: int = 0
+
+    def messages(self) -> list[Message]:
+        results = (ToolOutput(call, self.results.get(key, NEVER_ANSWERED)) for key, call in self.calls.items())
+        return [self.message, *results]
+
+    def fingerprint(self) -> list[object]:
+        return [(call.name, call.args, self.results.get(key)) for key, call in self.calls.items()]
+
+
+class Transcript:
+    def __init__(self, home: Home, journal: Journal) -> None:
+        self._home, self._journal, self._seen = home, journal, 0
+        self.system = ""
+        self.steps: list[Step] = []
+        self.started: set[str] = set()  # calls with an intent
+        self.iterations = 0  # replies in this turn
+        self.first_kept = 0  # the steps before this one have been trimmed, but for the user's first and latest
+        self.latest_user = 0
+
+    def catch_up(self) -> None:
+        for entry in self._journal.entries[self._seen :]:
+            self._take(entry)
+        self._seen = len(self._journal.entries)
+
+    def _take(self, entry: Entry) -> None:
+        match entry:
+            case SystemPrompt():
+                self.system = entry.text
+            case UserMessage():
+                text = self._joined(entry.text, *entry.attached)
+                self.latest_user = len(self.steps)
+                self.steps.append(Step(UserText(text), size=size_of(text)))
+            case ModelReply():
+                calls = {call.key: ToolCall(call.id, call.name, call.args) for call in entry.calls}
+                size = size_of(entry.native or [entry.text, [vars(call) for call in entry.calls]])
+                self.steps.append(Step(Reply(entry.text, list(calls.values()), native=entry.native), calls, size=size))
+                self.iterations += 1
+            case Intent():
+                self.started.add(entry.key)
+            case ToolResult():
+                step, text = self.steps[-1], self._joined(entry.text, *entry.attached)
+                step.results[entry.key] = text
+                step.rejected += entry.invalid
+                step.size += size_of(text)
+            case Trim():
+                self.first_kept = entry.first_kept
+            case TurnEnd():
+                self.iterations = 0
+
+    def _joined(self, *parts: Part) -> str:
+        return "\n\n".join(blobs.as_text(self._home, part) for part in parts)
+
+    @property
+    def answer(self) -> str | None:
+        last = self.steps[-1]
+        return last.message.text.strip() if isinstance(last.message, Reply) and not last.calls else None
+
+    @property
+    def open_calls(self) -> dict[str, ToolCall]:
+        last = self.steps[-1]
+        return {key: call for key, call in last.calls.items() if key not in last.results}
+
+    @property
+    def going_in_circles(self) -> bool:
+        recent = self.steps[len(self.steps) - min(self.iterations, 3 * REPEATS) :]
+        if len(recent) >= REPEATS and all(0 < step.rejected == len(step.calls) for step in recent[-REPEATS:]):
+            return True
+        prints = [step.fingerprint() for step in recent]
+        return any(prints[-size * REPEATS :] == prints[-size:] * REPEATS for size in (1, 2, 3) if prints)
+
+    def progress(self) -> str:
+        """What was done, for a run that is stopped short."""
+        counts = Counter(call.name for step in self.steps[self.latest_user :] for call in step.calls.values())
+        done = ", ".join(f"{name} ({count})" for name, count in counts.items())
+        return f"{self._journal.last_text() or ''}\n\n[Unfinished. Tool calls so far: {done}]".strip()
+
+
+def size_of(content: object) -> int:
+    """In bytes, with a message's framing. No tokenizer makes more tokens than that."""
+    return len(as_text(content).encode()) + 16

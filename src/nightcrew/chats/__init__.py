@@ -1,0 +1,1 @@
+"""Messages from people, on chat services."""

@@ -1,0 +1,78 @@
+"""`cron import` and `cron export`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from nightcrew import app as wiring
+from nightcrew.cli.common import Json, print_json, say, short_time, text_or_stdin, warn
+from nightcrew.errors import UsageError
+from nightcrew.home import Home
+from nightcrew.jobs import jobs
+from nightcrew.jobs.importers import storing
+from nightcrew.runs import owners
+from nightcrew.text import read_text, replace_file
+
+app = typer.Typer()
+
+
+def open_home(**options: Any) -> Home:
+    """For a command about jobs, which must not see half of an import."""
+    home = wiring.open_home(**options)
+    storing.finish(home)
+    return home
+
+
+@app.command("import")
+def import_jobs(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The jobs, a Hermes home, or - for stdin.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would happen, and change nothing.")] = False,
+    json: Json = False,
+) -> None:
+    """Add jobs, or update them by name: from `cron export`, Hermes's jobs.json, OpenClaw's JSON or a crontab."""
+    from nightcrew.jobs.importers import importing, left_behind
+
+    home, file = open_home(), file.expanduser()
+    if file.is_dir():
+        file = file / "cron" / "jobs.json"
+    text = text_or_stdin("-") if str(file) == "-" else read_text(file, importing.SIZE_LIMIT)
+    results = importing.import_jobs(home, text, file, Path.cwd(), dry_run=dry_run)
+    if json:
+        print_json(results)
+    else:
+        for job in results:
+            standing = f"next {short_time(job['next_run'])}" if job["next_run"] else job["status"]
+            say(f"{job['action']:9}  {job['name']}" + (f" ({standing})" if standing else ""))
+            for note in job["notes"]:
+                say(f"{'':13}{note}")
+        total = ", ".join(f"{n} {action}" for action, n in Counter(job["action"] for job in results).items())
+        say(f"{total or 'The file has no jobs'}.{' This was a dry run: nothing changed.' if dry_run else ''}")
+        if not dry_run and any(job["status"] == "paused" and job["notes"] for job in results):
+            say("Mend a paused job with `nightcrew cron edit`, then start it with `nightcrew cron resume`.")
+    for thing in left_behind.left_behind(home, file):
+        (warn if json else say)(f"Not imported: {thing}")
+    if not dry_run and any(job["status"] == "active" for job in results) and not owners.daemon_runs(home):
+        warn("No daemon is running, so nothing fires yet. Start one with `nightcrew daemon start`.")
+
+
+@app.command()
+def export(
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="Where to write. Default: stdout.")] = None,
+    json: Json = False,
+) -> None:
+    """Write every job as YAML, fit for version control and for `cron import`."""
+    from nightcrew.jobs.importers import native
+
+    home = open_home()
+    document = native.export(home, jobs.everything(home))
+    for name in native.with_bare_urls(document):
+        warn(f"A webhook's URL of '{name}' is written as it is. If it is a secret, put it in .env and export again.")
+    if to_file := file and str(file) != "-" and file.expanduser():
+        if to_file.is_dir():
+            raise UsageError(f"{to_file} is a folder. Name a file, such as {to_file / 'jobs.yaml'}.")
+        replace_file(to_file, native.as_yaml(document))
+    if json:
+        return print_json(document)
+    say(f"Wrote {len(document['jobs'])} jobs to {to_file}." if to_file else native.as_yaml(document).removesuffix("\n"))

@@ -1,0 +1,1 @@
+"""The models of config.yaml behind OpenAI's API, for outside agents, under policy and budget."""

@@ -1,0 +1,103 @@
+"""What follows from the end of a job's run: a retry, or else what the job has seen, its alerts and its chain."""
+
+import time
+
+from nightcrew.delivery import outbox
+from nightcrew.delivery.feature import about, is_silent
+from nightcrew.delivery.routes import resolve_routes
+from nightcrew.home import Home
+from nightcrew.jobs import jobs, slots
+from nightcrew.jobs.commands import CUT_SHORT
+from nightcrew.jobs.jobs import Job
+from nightcrew.runs import journal
+from nightcrew.runs.entries import GatePassed, TurnEnd, UserMessage
+from nightcrew.runs.origins import JobSlot
+from nightcrew.runs.records import Run
+from nightcrew.runs.tables import runs
+from nightcrew.text import clip
+from nightcrew.units import format_time
+
+FIRST_PAUSE, LONGEST_PAUSE = 5.0, 600.0
+REMIND_AFTER = 23 * 3600.0  # just under a day, so that a daily job's reminder is never a moment too early
+KEPT_OUTPUT = 50_000
+
+
+def after_slot(home: Home, run: Run, slot: JobSlot) -> None:
+    if run.status not in ("succeeded", "failed"):
+        return
+    if run.status == "succeeded" and slot.retry:
+        home.db.execute(runs.update().where(runs.c.retry == run.id).values(recovered=True))
+    if not (job := jobs.get(home, slot.job)) or _retry(home, job, run, slot):
+        return
+    if run.started_at and run.reason != "gate" and not slot.by_hand and job.spec.times and not _had_ended(home, run):
+        job = jobs.change(home, job, ran=job.ran + 1)
+        if job.slots_left <= 0:
+            job = jobs.change(home, job, status="done", next_at=None)
+    if run.status == "succeeded" and slot.when_changed:
+        gates = journal.read_kind(home, GatePassed, runs.c.id == run.id)
+        job = jobs.change(home, job, seen=next((gate.seen for _, gate in gates if gate.seen), job.seen))
+    _take_stock(home, job, run)
+
+
+def after_chat_turn(home: Home, run: Run) -> None:
+    """A turn that a task began is that task's run."""
+    message = journal.read_last(home, run.id, UserMessage)
+    if run.status in ("succeeded", "failed") and message and message.job and (job := jobs.get(home, message.job)):
+        if run.status == "succeeded":
+            routes = [route for route in resolve_routes(job.spec.run.output, job.spec.run) if route.kind != "log"]
+            outbox.post(home, routes, about(run, "result", run.output or ""), kind="result", run_id=run.id)
+        _take_stock(home, job, run)
+
+
+def _had_ended(home: Home, run: Run) -> bool:
+    """Then it is a failed run that was resumed, and its slot has been counted."""
+    return len(journal.read_kind(home, TurnEnd, runs.c.id == run.id)) > 1
+
+
+def _retry(home: Home, job: Job, run: Run, slot: JobSlot) -> bool:
+    tried = slot.retry
+    futile = run.started_at is None or run.reason in ("budget", "approval_expired") or run.error == CUT_SHORT
+    if run.status != "failed" or futile or slot.by_hand or tried >= job.spec.retries or job.status == "paused":
+        return False
+    wake_at = time.time() + min(FIRST_PAUSE * 2**tried, LONGEST_PAUSE)
+    spec = job.run_spec(**slot.model_dump(exclude={"job"}) | {"retry": tried + 1})
+    again = slots.submit(home, spec, f"retry {run.id}", wake_at=wake_at, due_at=run.due_at, **job.stamp)
+    home.db.execute(runs.update().where((runs.c.id == run.id) | (runs.c.retry == run.id)).values(retry=again.id))
+    return True
+
+
+def _take_stock(home: Home, job: Job, run: Run) -> None:
+    if run.status == "failed":
+        return _count_failure(home, job, run)
+    output, now = "" if is_silent(run) else run.output or "", time.time()
+    if job.failures:
+        _alert(home, job, run, "recovery", f"Job {job.name} has recovered, after {_failures(job.failures)}.")
+    said = {"last_output": clip(output, KEPT_OUTPUT)} if output else {}
+    began = now if job.conversation == run.id else run.started_at
+    jobs.change(home, job, failures=0, alerted_at=None, succeeded_at=began, **said)
+    for follower in jobs.followers(home, job):
+        key = f"job {follower.id} after {run.id} {job.conversation and run.epoch}"
+        with slots.unit(home, follower, key, now):
+            if follower.status == "active" and now <= follower.spec.ends_at:
+                slots.fill(home, follower, key, now, input=output)
+
+
+def _count_failure(home: Home, job: Job, run: Run) -> None:
+    job, now = jobs.change(home, job, failures=job.failures + 1), time.time()
+    if job.alerted_at is None or abs(now - job.alerted_at) > REMIND_AFTER:
+        jobs.change(home, job, alerted_at=now)
+        news = "failed" if job.failures == 1 else f"is still failing, with {_failures(job.failures)} in a row"
+        text = f"Job {job.name} {news} ({run.reason}): {clip(run.error or '', 1500)}"
+        when = format_time(now, job.zone)  # after an outage of the channel, it may arrive after the recovery notice
+        _alert(home, job, run, "alert", f"{text}\n\nThat was on {when}. See `nightcrew runs show {run.id}`.")
+
+
+def _alert(home: Home, job: Job, run: Run, kind: str, text: str) -> None:
+    spec = job.spec
+    routes = resolve_routes(spec.on_failure or spec.run.output, spec.run)
+    wanted = [route for route in routes if spec.on_failure or route.kind == "notify"]
+    outbox.post(home, wanted, about(run, kind, text), kind=kind, run_id=run.id)
+
+
+def _failures(number: int) -> str:
+    return f"{number:,} failure{'s' * (number != 1)}"

@@ -1,0 +1,1 @@
+"""Operating a home: report, doctor, backup, restore and retention."""

@@ -1,0 +1,73 @@
+from typing import Annotated
+
+from nightcrew.home import Home
+from nightcrew.jobs import jobs, webhooks
+from nightcrew.jobs.jobs import Job
+from nightcrew.jobs.spec import JobSpec
+from nightcrew.runs.spec import RunSpec
+from nightcrew.server.api import runs
+from nightcrew.server.api.common import RUN_FIELDS, Here, Json, Options, fields_of, filled, routes, workspace
+from nightcrew.server.errors import named_in_body
+
+router = routes("jobs", "/api/jobs")
+_FIELDS = (
+    fields_of(JobSpec, (name for name in JobSpec.model_fields if name != "run"))
+    | fields_of(RunSpec, ("prompt", "script", "quiet"))
+    | RUN_FIELDS
+    | {"paused": bool}
+)
+NewJob = Annotated[Json, Options("NewJob", _FIELDS, ["name"])]
+JobChanges = Annotated[Json, Options("JobChanges", _FIELDS)]
+
+
+def described(home: Home, job: Job, *, secret: bool = False) -> Json:
+    hook = {"webhook_url": webhooks.url(home, job)} | ({"webhook_secret": job.secret} if secret else {})
+    return jobs.describe(home, [job])[0] | (hook if job.secret else {})
+
+
+@router.get("")
+def list_jobs(home: Here) -> list[Json]:
+    return jobs.describe(home, jobs.everything(home))
+
+
+@router.post("", status_code=201)
+def add_job(home: Here, options: NewJob) -> Json:
+    with named_in_body():
+        return described(home, jobs.add(home, cwd=workspace(home), **filled(options)), secret=True)
+
+
+@router.get("/{name}")
+def show_job(home: Here, name: str) -> Json:
+    return described(home, jobs.find(home, name))
+
+
+@router.patch("/{name}")
+def edit_job(home: Here, name: str, options: JobChanges) -> Json:
+    """Change the options that are given. A null puts one back to its default."""
+    if "context" in options:
+        options["context"] = options["context"] or []
+    jobs.find(home, name)
+    with named_in_body():
+        return described(home, jobs.edit(home, name, cwd=workspace(home), **options), secret="webhook" in options)
+
+
+@router.delete("/{name}")
+def remove_job(home: Here, name: str) -> Json:
+    """Its past runs stay, and its open ones are cancelled."""
+    return described(home, jobs.remove(home, name))
+
+
+@router.post("/{name}/run", status_code=201)
+def run_job(home: Here, name: str) -> Json:
+    """Start a run now, outside the schedule."""
+    return runs.described(home, jobs.start(home, name, background=True))
+
+
+@router.post("/{name}/pause")
+def pause_job(home: Here, name: str) -> Json:
+    return described(home, jobs.pause(home, name))
+
+
+@router.post("/{name}/resume")
+def resume_job(home: Here, name: str) -> Json:
+    return described(home, jobs.resume(home, name))

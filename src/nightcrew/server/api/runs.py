@@ -1,0 +1,94 @@
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Depends, Header
+from fastapi.sse import EventSourceResponse, ServerSentEvent
+
+from nightcrew.config.fields import parse
+from nightcrew.home import Home
+from nightcrew.jobs import jobs
+from nightcrew.models import catalog
+from nightcrew.runs import follow, journal, lifecycle, records, views
+from nightcrew.runs.origins import Person
+from nightcrew.runs.outcome import Status
+from nightcrew.runs.records import Run
+from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tables import runs
+from nightcrew.server.api.common import RUN_FIELDS, Here, Json, Limit, Options, fields_of, filled, routes, workspace
+from nightcrew.server.errors import named_in_body
+
+router = routes("runs", "/api/runs")
+NewRun = Annotated[Json, Options("NewRun", fields_of(RunSpec, ["prompt"]) | RUN_FIELDS, ["prompt"])]
+Reply = Annotated[Json, Options("Reply", {"text": fields_of(RunSpec, ["prompt"])["prompt"]}, ["text"])]
+
+
+def _find(home: Here, id: str) -> Run:
+    lifecycle.reap(home)
+    return records.find(home, id)
+
+
+Found = Annotated[Run, Depends(_find)]
+
+
+def described(home: Home, run: Run) -> Json:
+    return views.describe(home, [run])[0]
+
+
+def newest(home: Home, status: Status | None, job: str | None, before: str | None, limit: int) -> list[Run]:
+    lifecycle.reap(home)
+    wanted = [runs.c.status == status] if status else []
+    if job:
+        wanted.append(jobs.runs_of(home, job))
+    if before:
+        wanted.append(runs.c.created_at < records.find(home, before).created_at)
+    return records.newest(home, *wanted, limit=limit)
+
+
+@router.get("")
+def list_runs(
+    home: Here, status: Status | None = None, job: str | None = None, before: str | None = None, limit: Limit = 20
+) -> list[Json]:
+    """Newest first. For the next page, give the last run's id as `before`."""
+    return views.describe(home, newest(home, status, job, before, limit))
+
+
+@router.post("", status_code=201)
+def start_run(home: Here, options: NewRun, idempotency_key: Annotated[str, Header()] = "") -> Json:
+    """Queue a run. The same `Idempotency-Key` twice is the same run."""
+    spec = parse(RunSpec, filled(options) | {"cwd": workspace(home), "origin": Person()})
+    with named_in_body():
+        catalog.require_a_model(home, lifecycle.admit(home, spec))
+    return described(home, lifecycle.submit(home, spec, f"http {idempotency_key}" if idempotency_key else None))
+
+
+@router.get("/{id}")
+def show_run(home: Here, run: Found) -> Json:
+    return described(home, run)
+
+
+@router.get("/{id}/events", response_class=EventSourceResponse)
+async def follow_run(
+    home: Here, run: Found, last_event_id: Annotated[int, Header(ge=0, le=10**9)] = 0
+) -> AsyncIterator[ServerSentEvent]:
+    """The run's journal, and the words of a reply as they are written, until the run is over or needs a person."""
+    async for news in follow.follow(home, run.id, last_event_id, words=True):
+        if isinstance(news, follow.Words):
+            yield ServerSentEvent(event="words", data={"kind": "words", "data": vars(news)})
+        else:
+            yield ServerSentEvent(id=str(news.seq), data=journal.describe(home, news))
+
+
+@router.post("/{id}/cancel")
+def cancel_run(home: Here, run: Found) -> Json:
+    """A run that has started ends once its worker has cleaned up."""
+    return described(home, lifecycle.cancel(home, run.id))
+
+
+@router.post("/{id}/resume")
+def resume_run(home: Here, run: Found) -> Json:
+    return described(home, lifecycle.resume(home, run.id, background=True))
+
+
+@router.post("/{id}/reply")
+def reply_to_run(home: Here, run: Found, reply: Reply) -> Json:
+    return described(home, lifecycle.reply(home, run.id, reply["text"], background=True))

@@ -1,1 +1,0 @@
-"""nightcrew's own tools, served to other agents over MCP."""

@@ -1,1 +1,0 @@
-"""Living with a home: the morning report, retention, backups."""

@@ -1,0 +1,120 @@
+"""The daemon's workers, and the typed commands that hand their runs to them."""
+
+import os
+import signal
+import stat
+import sys
+
+import psutil
+import pytest
+
+from tests.support.crew import eventually, is_running, written
+from tests.support.model import call
+
+HOLD = call("shell_exec", command="echo x >> effects; echo $$ > pid; sleep 600")
+
+
+def held(crew):
+    return int(eventually(lambda: written(crew.work / "pid")))
+
+
+def family(daemon):
+    return [child.pid for child in psutil.Process(daemon.pid).children(recursive=True)]
+
+
+@pytest.mark.both_databases
+def test_a_worker_that_dies_is_replaced_and_its_run_goes_on(crew, model):
+    model.follows(HOLD, "Done.")
+    daemon = crew.daemon()
+    crew("run", "Go", "--detach")
+    command = held(crew)
+    for worker in crew.workers_of(daemon):
+        worker.kill()
+    assert crew.run_with("succeeded")["output"] == "Done."
+    assert (written(crew.work / "effects"), len(model.requests), is_running(command)) == ("x\n", 2, False)
+
+
+def test_workers_and_their_commands_end_with_a_daemon_that_is_killed(crew, model):
+    model.follows(HOLD, "Done.")
+    daemon = crew.daemon()
+    crew("run", "Go", "--detach")
+    command, left = held(crew), family(daemon)
+    assert command in left
+    daemon.kill()
+    eventually(lambda: not any(map(is_running, left)))
+
+
+def test_workers_rest_and_come_back_for_work(crew):
+    crew.configure(daemon={"rest_after": "1s"})
+    daemon = crew.daemon()
+    for _ in range(2):
+        assert crew("runs", "wait", crew.json("run", "Go", "--detach")["id"]).out == "Done.\n"
+        eventually(lambda: not family(daemon))
+
+
+def test_a_typed_run_works_in_a_worker_as_if_in_its_terminal(crew, model):
+    model.follows(call("shell_exec", command='echo "$PWD $(umask) $WHO $DAEMONS" > seen; echo $$ > pid'), "Done.")
+    crew.daemon(env={"DAEMONS": "own"})
+    (folder := crew.work / "folder").mkdir()
+    program = ("-X", "importtime", "-m", "nightcrew")
+    typed = crew.spawn("run", "Go", program=program, cwd=folder, umask=0o027, env={"WHO": "typed-here"})
+    out, err = typed.communicate(timeout=60)
+    assert (typed.returncode, out, "pydantic_ai" in err) == (0, "Done.\n", False)
+    assert written(folder / "seen") == f"{folder} 0027 typed-here \n"
+    assert not any(b"typed-here" in path.read_bytes() for path in crew.path.glob("nightcrew.db*"))
+    assert stat.S_IMODE((crew.path / "sockets").stat().st_mode) == 0o700
+
+
+@pytest.mark.parametrize(("fate", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_run_that_was_handed_over_stops_with_its_caller_and_stays_stopped(crew, model, fate, code):
+    model.says(HOLD, "Done.")
+    daemon = crew.daemon()
+    typed = crew.spawn("run", "Go")
+    command = held(crew)
+    assert command in family(daemon)
+    typed.send_signal(fate)
+    assert typed.wait(60) == code
+    run = crew.run_with("interrupted")
+    eventually(lambda: not is_running(command))
+    crew("runs", "wait", crew.json("run", "Other", "--detach", "--tools", "none")["id"])
+    assert crew.json("runs", "show", run["id"])["status"] == "interrupted"
+
+
+def test_a_typed_run_outlives_the_daemon_that_took_it(crew, model):
+    model.follows(HOLD, "Done.")
+    daemon = crew.daemon()
+    typed = crew.spawn("run", "Go")
+    held(crew)
+    daemon.kill()
+    assert (typed.communicate(timeout=60)[0], typed.returncode) == ("Done.\n", 0)
+    assert written(crew.work / "effects") == "x\n"
+
+
+def test_an_approval_is_asked_in_place_while_a_worker_has_the_run(crew, model):
+    (crew.path / "personas" / "default.toml").unlink()
+    model.follows(call("shell_exec", command="echo $PPID > made"), "Done.")
+    crew.daemon()
+    ours, theirs = os.openpty()
+    typed = crew.spawn("run", "Go", stdin=theirs, stderr=theirs)
+    eventually(lambda: crew.json("approvals", "list"))
+    os.write(ours, b"y\n")
+    assert (typed.communicate(timeout=60)[0], (crew.work / "made").exists()) == ("Done.\n", True)
+
+
+def test_a_batch_is_handed_over(crew, model):
+    crew.daemon()
+    (crew.work / "in.txt").write_text("a\nb\n")
+    program = ("-X", "importtime", "-m", "nightcrew")
+    typed = crew.spawn(
+        "batch", "run", "--input", "in.txt", "--prompt", "Say {item}", "--output", "out.jsonl", program=program
+    )
+    assert ("pydantic_ai" in typed.communicate(timeout=60)[1], typed.returncode) == (False, 0)
+    assert written(crew.work / "out.jsonl").count("succeeded") == 2
+
+
+def test_a_daemon_with_other_code_is_not_handed_a_run(crew, model):
+    model.follows(HOLD, "Done.")
+    daemon = crew.daemon(env={"PYTHONPATH": ":".join([*sys.path, "/elsewhere"])})
+    crew.spawn("run", "Go")
+    assert held(crew) not in family(daemon)
+    crew("runs", "cancel", crew.run_with("running")["id"])
