@@ -37,10 +37,11 @@ async def run_calls(session: Session, transcript: Transcript) -> None:
                 ready.append(call)
         except Parked as parked:  # the others of its group need not wait with it
             stops.append(parked)
-    for call in ready:
-        session.journal.add(Intent(call.key))
-    session.journal.commit()
-    stops += [stop for stop in await asyncio.gather(*map(_execute, ready), return_exceptions=True) if stop]
+    async with session.around(*ready):
+        for call in ready:
+            session.journal.add(Intent(call.key))
+        session.journal.commit()
+        stops += [stop for stop in await asyncio.gather(*map(_execute, ready), return_exceptions=True) if stop]
     if stops:
         raise min(stops, key=_urgency)
 

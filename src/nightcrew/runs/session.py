@@ -1,6 +1,7 @@
 """One runner's stretch of work on one run, and the seams that do the work: Agent and Tool."""
 
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pkgutil import resolve_name
@@ -95,6 +96,7 @@ class Session:
         self.tools: dict[str, Tool] = {}
         self.instructions: list[str] = []  # paragraphs of the system prompt: the most stable first
         self.attachments: list[Part] = []  # what follows the first message
+        self.around_calls: list[Callable[[Call], AbstractAsyncContextManager[object]]] = []
 
     @property
     def begun(self) -> bool:
@@ -112,6 +114,15 @@ class Session:
         if key not in self.kept:
             self.kept[key] = make()
         return cast(T, self.kept[key])
+
+    @asynccontextmanager
+    async def around(self, *calls: "Call") -> AsyncIterator[None]:
+        """Agents hold this from before a call's intent until after its result. Entering it may raise an Outcome."""
+        async with AsyncExitStack() as stack:
+            for call in calls:
+                for hook in self.around_calls:
+                    await stack.enter_async_context(hook(call))
+            yield
 
     def checkpoint(self) -> None:
         """Agents call this between steps, where a runner that is stopping can put the run back in the queue."""
