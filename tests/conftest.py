@@ -9,6 +9,7 @@ from nightcrew.config.environment import PROVIDER_KEYS
 from tests.support.chats import Chats
 from tests.support.clock import Clock
 from tests.support.crew import Crew
+from tests.support.dovecot import Dovecot
 from tests.support.model import ScriptedModel
 from tests.support.postgres import Postgres
 
@@ -56,6 +57,17 @@ def spawned(monkeypatch):
 def postgres():
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def dovecot():
+    with Dovecot() as server:
+        yield server
+
+
+@pytest.fixture
+def mailbox(dovecot):
+    return dovecot.new_account()
 
 
 def pytest_xdist_auto_num_workers():
