@@ -25,6 +25,7 @@ FEATURES = (
     "nightcrew.external.ssh.feature:RemoteRuns",
     "nightcrew.bus.feature:Bus",
     "nightcrew.agent.mcp.feature:McpServers",
+    "nightcrew.agent.files:Files",
     "nightcrew.runs.plugins:Plugins",
     "nightcrew.policy.feature:Policy",
     "nightcrew.budget.feature:Budgets",

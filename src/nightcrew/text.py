@@ -52,6 +52,10 @@ def decode(data: bytes, source: object) -> str:
 
 
 def read_text(path: Path, limit: int = FILE_LIMIT) -> str:
+    return decode(read_bytes(path, limit), path)
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -59,7 +63,7 @@ def read_text(path: Path, limit: int = FILE_LIMIT) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
     if len(data) > limit:
         raise UsageError(f"{path} is larger than the limit of {limit:,} bytes. Split it, or name a smaller file.")
-    return decode(data, path)
+    return data
 
 
 def unseen_fault(text: str) -> str:

@@ -30,9 +30,7 @@ async def open_turn(session: Session) -> None:
 
 
 def add_first_message(session: Session) -> None:
-    spec = session.spec
-    files = [f'<file path="{name}">\n{read_text(spec.local_path(name))}\n</file>' for name in spec.context]
-    session.journal.add(UserMessage(spec.prompt, [*files, *session.attachments, _situation(session)]))
+    session.journal.add(UserMessage(session.spec.prompt, [*session.attachments, _situation(session)]))
 
 
 def _situation(session: Session) -> str:

@@ -14,7 +14,7 @@ from nightcrew.policy import gate
 from nightcrew.runs.entries import Intent, ToolResult
 from nightcrew.runs.outcome import FINAL, Failed, LostError, Outcome, Parked
 from nightcrew.runs.session import Call, Session, Tool
-from nightcrew.runs.tools import FunctionTool, ToolError, as_text
+from nightcrew.runs.tools import FunctionTool, Parts, ToolError, as_text
 from nightcrew.text import clip
 
 RESULT_LIMIT = 100_000
@@ -128,5 +128,6 @@ def _add_result(call: Call, result: object, *, error: bool = False, invalid: boo
     text = clip(call.session.home.env.mask(as_text(result)), RESULT_LIMIT) or "(no output)"
     while call.session.remarks:
         text += f"\n[{call.session.remarks.pop(0)}]"
-    call.session.journal.add(ToolResult(call.key, call.name, text, error, invalid))
+    images = call.session.journal.parts(result.images if isinstance(result, Parts) else ())
+    call.session.journal.add(ToolResult(call.key, call.name, text, error, invalid, images))
     return text

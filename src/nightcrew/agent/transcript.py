@@ -2,16 +2,28 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 from nightcrew.home import Home
-from nightcrew.models.request import Message, Reply, ToolCall, ToolOutput, UserText
+from nightcrew.models.request import Image, Message, Reply, ToolCall, ToolOutput, UserText
 from nightcrew.runs import blobs
-from nightcrew.runs.blobs import Part
-from nightcrew.runs.entries import Entry, Intent, ModelReply, SystemPrompt, ToolResult, Trim, TurnEnd, UserMessage
+from nightcrew.runs.blobs import Blob, Part
+from nightcrew.runs.entries import (
+    Entry,
+    FilesRead,
+    Intent,
+    ModelReply,
+    SystemPrompt,
+    ToolResult,
+    Trim,
+    TurnEnd,
+    UserMessage,
+)
 from nightcrew.runs.journal import Journal
 from nightcrew.runs.tools import as_text
 
 REPEATS = 5  # of one to three steps, before the run counts as a loop
+IMAGE_SIZE = 5200  # the bytes of text that take as many tokens as a scaled image does
 NEVER_ANSWERED = "The turn ended before this call returned. It may or may not have taken effect."
 
 
@@ -22,11 +34,15 @@ class Step:
     message: UserText | Reply
     calls: dict[str, ToolCall] = field(default_factory=dict)
     results: dict[str, str] = field(default_factory=dict)
+    images: dict[str, list[Image]] = field(default_factory=dict)  # of the results
     rejected: int = 0
     size: int = 0
 
     def messages(self) -> list[Message]:
-        results = (ToolOutput(call, self.results.get(key, NEVER_ANSWERED)) for key, call in self.calls.items())
+        results = (
+            ToolOutput(call, self.results.get(key, NEVER_ANSWERED), self.images.get(key, ()))
+            for key, call in self.calls.items()
+        )
         return [self.message, *results]
 
     def fingerprint(self) -> list[object]:
@@ -55,7 +71,9 @@ class Transcript:
             case UserMessage():
                 text = self._joined(entry.text, *entry.attached)
                 self.latest_user = len(self.steps)
-                self.steps.append(Step(UserText(text), size=size_of(text)))
+                self.steps.append(self._said(text, entry.attached))
+            case FilesRead():
+                self.steps[-1] = self._said(self._joined(self.steps[-1].message.text, *entry.attached), entry.attached)
             case ModelReply():
                 calls = {call.key: ToolCall(call.id, call.name, call.args) for call in entry.calls}
                 size = size_of(entry.native or [entry.text, [vars(call) for call in entry.calls]])
@@ -67,7 +85,8 @@ class Transcript:
                 step, text = self.steps[-1], self._joined(entry.text, *entry.attached)
                 step.results[entry.key] = text
                 step.rejected += entry.invalid
-                step.size += size_of(text)
+                step.images[entry.key] = self._images(entry.attached)
+                step.size += size_of(text) + IMAGE_SIZE * len(step.images[entry.key])
             case Trim():
                 self.first_kept = entry.first_kept
             case TurnEnd():
@@ -75,6 +94,14 @@ class Transcript:
 
     def _joined(self, *parts: Part) -> str:
         return "\n\n".join(blobs.as_text(self._home, part) for part in parts)
+
+    def _images(self, parts: list[Part]) -> list[Image]:
+        shown = (part for part in parts if isinstance(part, Blob) and part.media_type.startswith("image/"))
+        return [Image(one.name, one.media_type, one.sha256, partial(blobs.read, self._home, one)) for one in shown]
+
+    def _said(self, text: str, attached: list[Part]) -> Step:
+        images = self._images(attached)
+        return Step(UserText(text, images), size=size_of(text) + IMAGE_SIZE * len(images))
 
     @property
     def answer(self) -> str | None:

@@ -11,6 +11,7 @@ from sqlalchemy import ColumnElement, RowMapping, Update, bindparam, func, selec
 
 from nightcrew.delivery import outbox as box
 from nightcrew.delivery.channels import Channel, Message, RetryError, UnconfirmedError, open_channel
+from nightcrew.delivery.files import within_limit
 from nightcrew.delivery.outbox import IN_LINE, TO_SEND, outbox
 from nightcrew.delivery.routes import Route, parse_routes
 from nightcrew.errors import NightcrewError, StoreError, UsageError
@@ -141,10 +142,10 @@ class Sender:
         with self._home.db.write():
             self._update(row, owner=None)
             self._home.db.execute(outbox.delete().where(outbox.c.id == row["id"]))
-            box.post(self._home, branches, Message(**row["message"]), kind=row["kind"], run_id=row["run_id"])
+            box.post(self._home, branches, Message.load(row["message"]), kind=row["kind"], run_id=row["run_id"])
 
     def _split(self, row: RowMapping, channel: Channel) -> dict[str, Any]:
-        first, *rest = channel.split(Message(**row["message"]))
+        first, *rest = channel.split(within_limit(Message.load(row["message"]), channel))
         shared = {
             key: row[key] for key in ("id", "run_id", "kind", "target", "machine", "status", "created_at", "next_at")
         }

@@ -25,8 +25,17 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Image:
+    name: str
+    media_type: str
+    sha256: str
+    load: Callable[[], bytes] = field(compare=False)  # so that a long conversation does not hold its images
+
+
+@dataclass(frozen=True)
 class UserText:
     text: str
+    images: Sequence[Image] = ()
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Reply:
 class ToolOutput:
     call: ToolCall
     text: str
+    images: Sequence[Image] = ()
 
 
 Message = UserText | Reply | ToolOutput

@@ -19,7 +19,10 @@ def messages_from(request: Request) -> list[ai.ModelMessage]:
     history: list[ai.ModelMessage] = []
     for _, group in groupby(request.messages, lambda message: isinstance(message, Reply)):
         parts: list[ai.ModelRequestPart] = []
+        shown: list[ai.UserContent] = []  # after the results, as not every API takes an image inside one
         for message in group:
+            for image in () if isinstance(message, Reply) else message.images:
+                shown += [f"[image: {image.name}]", ai.BinaryContent(image.load(), media_type=image.media_type)]
             match message:
                 case Reply():
                     history.append(_response_from(message))
@@ -27,6 +30,8 @@ def messages_from(request: Request) -> list[ai.ModelMessage]:
                     parts.append(ai.UserPromptPart(text))
                 case ToolOutput(call, text):
                     parts.append(ai.ToolReturnPart(call.name, text, call.id))
+        if shown:
+            parts.append(ai.UserPromptPart(shown))
         if parts:
             history.append(ai.ModelRequest(parts))
     return history

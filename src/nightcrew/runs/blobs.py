@@ -21,6 +21,7 @@ from sqlalchemy import (
     select,
 )
 
+from nightcrew import documents
 from nightcrew.home import Home
 from nightcrew.runs.tables import run_key
 from nightcrew.store.schema import metadata
@@ -74,6 +75,11 @@ def put(home: Home, data: bytes) -> str:
             chunk = data[start : start + CHUNK_BYTES]
             home.db.execute(chunks.insert(), {"blob": sha256, "position": position, "data": chunk})
     return sha256
+
+
+def store(home: Home, data: bytes, name: str) -> Blob:
+    """A file for `RunSpec.files` or `UserMessage.files`. Call it in the transaction that submits or replies."""
+    return Blob(put(home, data), len(data), documents.media_type(data, name), name)
 
 
 def keep(home: Home, run_id: str, sha256: str) -> None:

@@ -66,6 +66,14 @@ class UserMessage(Entry, kind="user"):
     repair: bool = False  # we wrote it, to have a flawed answer corrected
     job: str | None = None  # the id of the scheduled task that came due in this chat
     turn: int | None = None  # the controller's count, for a run that another machine asked for
+    files: list[Blob] = field(default_factory=list)  # of a reply, as they came. A FilesRead follows
+
+
+@dataclass
+class FilesRead(Entry, kind="files_read"):
+    """The files of the message before it, as the model takes them."""
+
+    attached: list[Part]
 
 
 @dataclass

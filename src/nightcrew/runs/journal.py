@@ -1,16 +1,17 @@
 """A run's journal: all that has happened in it, in order. What happens next follows from this alone."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, TypeVar, cast
 
 from sqlalchemy import ColumnElement, bindparam, func, select
 
+from nightcrew.documents import Content
 from nightcrew.home import Home
 from nightcrew.runs import blobs, entries
-from nightcrew.runs.blobs import Blob
+from nightcrew.runs.blobs import Blob, Part
 from nightcrew.runs.entries import Charge, Entry, ModelFault, ModelReply, Note, ToolResult, TurnEnd, every, last
 from nightcrew.runs.outcome import LostError
 from nightcrew.runs.records import Run
@@ -97,6 +98,9 @@ class Journal:
         """A blob for an entry to refer to. It is stored by the next commit, and kept as long as the run."""
         self.stage(lambda: blobs.keep(self._home, self._run.id, blobs.put(self._home, data)))
         return Blob.of(data, media_type, name)
+
+    def parts(self, content: Iterable[Content]) -> list[Part]:
+        return [one if isinstance(one, str) else self.attach(one.data, one.media_type, one.name) for one in content]
 
     def stage(self, write: Callable[[], object]) -> None:
         """Have `write` called inside the next commit, so that it stands or falls with the staged entries."""

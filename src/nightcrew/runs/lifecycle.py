@@ -8,9 +8,10 @@ from typing import Any, cast
 
 from sqlalchemy import bindparam, case, func, or_, select
 
+from nightcrew import documents
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
-from nightcrew.runs import dispatch, journal, owners
+from nightcrew.runs import blobs, dispatch, journal, owners
 from nightcrew.runs.entries import TurnEnd, UserMessage, dump, load
 from nightcrew.runs.feature import features
 from nightcrew.runs.origins import BatchItem
@@ -49,7 +50,8 @@ def admit(home: Home, spec: RunSpec) -> RunSpec:
     if not spec.prompt.strip() and not spec.script:
         raise UsageError("The prompt is empty. Say what the agent should do.")
     for name in spec.context:
-        read_text(spec.local_path(name))
+        if not documents.is_document(documents.load(spec.local_path(name)), name):
+            read_text(spec.local_path(name))
     for feature in features(home, spec.executor):
         spec = feature.admit(home, spec)
     return spec
@@ -102,6 +104,8 @@ def _insert(home: Home, spec: RunSpec, key: str | None, **columns: Any) -> Run:
         if row is None:
             fresh = {"id": run_id, "root": run_id, "spec": stored, "queue": spec.queue, "created_at": time.time()}
             row = home.db.rows(_INSERT, fresh | columns)[0]
+            for file in spec.files:
+                blobs.keep(home, run_id, file.sha256)
             _notify(home, Run.of(row))
             dispatch.announce(home, Run.of(row))
     return Run.of(row)
@@ -205,7 +209,7 @@ def cancel(home: Home, run_id: str) -> Run:
 def reply(home: Home, run_id: str, said: str | UserMessage, *, background: bool, reply_to: str | None = None) -> Run:
     """Give a run one more message, which follows any turn in progress. `reply_to` is a route for its answer."""
     said = UserMessage(said) if isinstance(said, str) else said
-    if not said.text.strip():
+    if not said.text.strip() and not said.files:
         raise UsageError("The message is empty.")
     with home.db.write():
         run = get(home, run_id)
@@ -213,6 +217,8 @@ def reply(home: Home, run_id: str, said: str | UserMessage, *, background: bool,
             raise ConflictError(f"Run {run.id} was skipped, so there is nothing to reply to. Use `nightcrew cron run`.")
         message = {"run_id": run_id, "reply_to": reply_to, "data": home.env.mask(dump(said))}
         home.db.execute(inbox.insert(), message)
+        for file in said.files:
+            blobs.keep(home, run_id, file.sha256)
         return _open_next_turn(home, run, background=background) if run.finished else run
 
 

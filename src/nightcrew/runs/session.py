@@ -146,7 +146,7 @@ class Caller:
     def delegated(self, prompt: str) -> RunSpec:
         """A spec for work that it creates, with its rights and limits, and nothing of its own task."""
         task: dict[str, Any] = {"output": "", "context": [], "skill": [], "check": None, "script": None, "quiet": False}
-        task |= {"answer_schema": None, "origin": None, "chat": False, "mailbox": None}
+        task |= {"answer_schema": None, "origin": None, "chat": False, "mailbox": None, "files": []}
         return self.spec.but(prompt=prompt, creator=self.id, **task)
 
 

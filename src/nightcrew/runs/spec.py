@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, field_serializer, model_validator
 
 from nightcrew.config.fields import Count, Duration, Strict, Usd, Zone
+from nightcrew.runs.blobs import Blob
 from nightcrew.runs.executors import BuiltIn, Executor, OutsideAgent, RemoteHost, Script
 from nightcrew.runs.origins import Origin, Person
 
@@ -45,6 +46,7 @@ class RunSpec(Strict):
     origin: Origin | None = Field(None, description="None in a template, such as a job's or a batch's.")
     creator: str | None = Field(None, description="The run whose agent asked for this one.")
     script: str | None = Field(None, description="The user's own command, in place of a prompt and a model.")
+    files: list[Blob] = Field([], description="Stored files that the model gets with the prompt.")
     quiet: bool = Field(False, description="The model may answer [SILENT], and nothing is then delivered.")
 
     # The run options of the command line. None means the home's default.

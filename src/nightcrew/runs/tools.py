@@ -12,12 +12,27 @@ from typing import Any, get_type_hints
 from pydantic import create_model
 
 from nightcrew.config.fields import Strict, parse
+from nightcrew.documents import Content
 from nightcrew.errors import NightcrewError
 from nightcrew.runs.session import Call, Caller, Effect, Tool
 
 
 class ToolError(NightcrewError):
     """The call did not work. The model reads the message, and the run goes on."""
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A tool's result that may hold images, as `documents.read` gives them."""
+
+    content: list[Content]
+
+    def __str__(self) -> str:
+        return "\n".join(part if isinstance(part, str) else f"[image: {part.name}]" for part in self.content)
+
+    @property
+    def images(self) -> list[Content]:
+        return [part for part in self.content if not isinstance(part, str)]
 
 
 @dataclass(frozen=True)
@@ -113,7 +128,7 @@ def tool(effect: Effect) -> Callable[[Callable[..., Any]], FunctionTool]:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str)
+    return str(value) if isinstance(value, str | Parts) else json.dumps(value, ensure_ascii=False, default=str)
 
 
 def main_argument(tool: Tool, args: dict[str, Any]) -> str:

@@ -8,6 +8,7 @@ from nightcrew.delivery.routes import Route
 from nightcrew.errors import NightcrewError, UsageError, suggest, unknown
 from nightcrew.home import Home
 from nightcrew.registry import Registry
+from nightcrew.runs.blobs import Blob
 
 Part = dict[str, Any]
 
@@ -20,6 +21,11 @@ class Message:
     at: float
     facts: dict[str, Any] = field(default_factory=dict)  # for programs: the run's id, status, job and memory
     buttons: list[dict[str, str]] = field(default_factory=list)  # each has `label`, and `data` or `url`
+    files: list[Blob] = field(default_factory=list)  # `blobs.stream` gives their bytes
+
+    @classmethod
+    def load(cls, stored: dict[str, Any]) -> "Message":
+        return cls(**stored | {"files": [Blob(**file) for file in stored.get("files", ())]})
 
 
 class RetryError(NightcrewError):
@@ -41,6 +47,7 @@ class Channel(Protocol):
     """Making one raises UsageError if its settings cannot work.
 
     One that stands for several recipients may have `branches`: a route for each, which get the message in its place.
+    One that sends files has `file_limit`, in bytes. It gets only the files within that, and the text names the others.
     """
 
     repeatable: bool  # sending a part twice has the effect of once

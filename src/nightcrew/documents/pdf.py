@@ -1,0 +1,47 @@
+"""PDF: a page's text, and its picture where the text is not the whole of it."""
+
+from collections.abc import Callable
+from functools import partial
+
+import pypdfium2 as pdfium
+
+from nightcrew.documents import Content, UnreadableError
+
+STAMP = 200  # characters: a scanner's stamp or a page number is text too
+
+
+def pages(data: bytes, name: str) -> list[Callable[[], list[Content]]]:
+    try:
+        document = pdfium.PdfDocument(data)
+    except pdfium.PdfiumError as error:
+        if error.err_code in (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY):
+            raise UnreadableError("It is locked with a password. Save a copy without one.") from None
+        raise
+    document.init_forms()
+    return [partial(_page, document, index, name) for index in range(len(document))]
+
+
+def _page(document: pdfium.PdfDocument, index: int, name: str) -> list[Content]:
+    page = document[index]
+    text = page.get_textpage().get_text_bounded().replace("\r\n", "\n").replace("\x02", "-\n").strip()
+    parts: list[Content] = [text] if text else []
+    if _is_filled_in(document, page) or (len(text) < STAMP and _is_drawn(page, bool(text))):
+        from nightcrew.documents.images import fitted, scale_for
+
+        picture = page.render(scale=scale_for(*page.get_size())).to_pil()
+        parts.append(fitted(picture, f"{name}, page {index + 1}"))
+    page.close()
+    return parts or ["(blank page)"]
+
+
+def _is_filled_in(document: pdfium.PdfDocument, page: pdfium.PdfPage) -> bool:
+    """What is typed into a form's fields is no part of the page's text."""
+    return bool(document.get_formtype() and pdfium.raw.FPDFPage_GetAnnotCount(page))
+
+
+def _is_drawn(page: pdfium.PdfPage, has_text: bool) -> bool:
+    """Beside text, only a large picture counts, and a logo does not."""
+    if not has_text:
+        return any(True for _ in page.get_objects())
+    sizes = (image.get_px_size() for image in page.get_objects([pdfium.raw.FPDF_PAGEOBJ_IMAGE]))
+    return sum(width * height for width, height in sizes) > 500 * 500
