@@ -4,6 +4,7 @@ from nightcrew.agent.answer_schemas import flaw_in
 from nightcrew.agent.model_calls import ask
 from nightcrew.agent.prompt import open_turn
 from nightcrew.agent.tool_calls import run_calls
+from nightcrew.agent.tools.outputs import output_read
 from nightcrew.agent.transcript import Transcript
 from nightcrew.runs.entries import UserMessage, every
 from nightcrew.runs.outcome import Failed
@@ -23,6 +24,8 @@ async def work(session: Session) -> str:
             await session.journal.commit_with_others()
             continue
         session.checkpoint()
+        if transcript.has_cuts:
+            session.offer(output_read)
         if transcript.open_calls:
             await run_calls(session, transcript)
         elif transcript.going_in_circles:

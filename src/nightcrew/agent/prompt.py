@@ -5,8 +5,9 @@ from datetime import datetime
 from nightcrew.backends.base import backend_class
 from nightcrew.errors import UsageError
 from nightcrew.runs.entries import ModelReply, Note, SystemPrompt, UserMessage, last
+from nightcrew.runs.outputs import shorten
 from nightcrew.runs.session import Session
-from nightcrew.text import clip, read_text
+from nightcrew.text import read_text
 from nightcrew.units import parse_zone
 
 GUIDE_SHARE = 20_000
@@ -45,7 +46,7 @@ def _workdir_guide(session: Session) -> list[str]:
         return ["If your workdir holds an AGENTS.md, read it before you change anything there, and follow it."]
     guide = workdir / "AGENTS.md"
     try:
-        return [f"# AGENTS.md\n{clip(read_text(guide).strip(), GUIDE_SHARE)}"] if guide.is_file() else []
+        return [f"# AGENTS.md\n{shorten(session, read_text(guide).strip(), GUIDE_SHARE)}"] if guide.is_file() else []
     except UsageError as error:
         session.journal.add(Note(f"AGENTS.md was left out: {error}"))
         return []

@@ -13,11 +13,11 @@ from nightcrew.models.request import ToolCall
 from nightcrew.policy import gate
 from nightcrew.runs.entries import Intent, ToolResult
 from nightcrew.runs.outcome import FINAL, Failed, LostError, Outcome, Parked
+from nightcrew.runs.outputs import shorten
 from nightcrew.runs.session import Call, Session, Tool
 from nightcrew.runs.tools import FunctionTool, Parts, ToolError, as_text
-from nightcrew.text import clip
 
-RESULT_LIMIT = 100_000
+RESULT_LIMIT = 100_000  # for any tool. One that should show less calls `shorten` itself
 OUTCOME_UNKNOWN = (
     "The worker stopped while this call was running, so its outcome is unknown. It was not repeated, and what was "
     "left of it has been ended. Check whether it took effect before you try it again."
@@ -125,7 +125,7 @@ def _audit(call: Call, outcome: str, text: str) -> None:
 
 
 def _add_result(call: Call, result: object, *, error: bool = False, invalid: bool = False) -> str:
-    text = clip(call.session.home.env.mask(as_text(result)), RESULT_LIMIT) or "(no output)"
+    text = call.session.home.env.mask(shorten(call.session, as_text(result), RESULT_LIMIT)) or "(no output)"
     while call.session.remarks:
         text += f"\n[{call.session.remarks.pop(0)}]"
     images = call.session.journal.parts(result.images if isinstance(result, Parts) else ())

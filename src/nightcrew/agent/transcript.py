@@ -13,6 +13,7 @@ from nightcrew.runs.entries import (
     FilesRead,
     Intent,
     ModelReply,
+    OutputKept,
     SystemPrompt,
     ToolResult,
     Trim,
@@ -58,6 +59,7 @@ class Transcript:
         self.iterations = 0  # replies in this turn
         self.first_kept = 0  # the steps before this one have been trimmed, but for the user's first and latest
         self.latest_user = 0
+        self.has_cuts = False
 
     def catch_up(self) -> None:
         for entry in self._journal.entries[self._seen :]:
@@ -87,6 +89,8 @@ class Transcript:
                 step.rejected += entry.invalid
                 step.images[entry.key] = self._images(entry.attached)
                 step.size += size_of(text) + IMAGE_SIZE * len(step.images[entry.key])
+            case OutputKept():
+                self.has_cuts = True
             case Trim():
                 self.first_kept = entry.first_kept
             case TurnEnd():

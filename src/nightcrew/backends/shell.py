@@ -11,17 +11,18 @@ from nightcrew.units import format_duration
 
 COMMAND_TIMEOUT = 120.0
 COMMAND_LIMIT = 60_000
+KEPT_OUTPUT = 52_000_000  # of each stream of a model's command; past it the middle is lost
 FILE_LIMIT = 10_000_000
 
 _SHELL = "shell=$(command -v bash || echo sh)"
 _RUN = 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"'
-# The output goes to a first file, then round two more, so a command that prints for ever cannot fill the disk.
+# The output fills a first file, then goes round two more, so a command that prints for ever cannot fill the disk.
 _START = f"""{_SHELL}; log="$NIGHTCREW_SCRATCH/$2"
-(umask 077; mkdir -p "$NIGHTCREW_SCRATCH") && : >"$log.3" || exit
+(umask 077; mkdir -p "$NIGHTCREW_SCRATCH") && : >"$log.1" && : >"$log.3" || exit
 {{ "$shell" -c "$1" 2>&1; echo $? >"$log.exit"; }} </dev/null 2>/dev/null | {{
   while dd bs=16384 count=64 of="$log.3"; [ -s "$log.3" ]; do
     [ -e "$log.2" ] && printf '\\n[… output left out …]\\n' >"$log.1gap"
-    if [ -e "$log.1" ]; then mv "$log.3" "$log.2"; else mv "$log.3" "$log.1"; fi
+    if [ $(wc -c <"$log.1") -lt {KEPT_OUTPUT} ]; then cat "$log.3" >>"$log.1"; else mv "$log.3" "$log.2"; fi
   done; : >"$log.end"
 }} >/dev/null 2>&1 &"""
 _STATUS = """log="$NIGHTCREW_SCRATCH/$1"; [ -e "$log.3" ] || [ -e "$log.1" ] || exit 1
@@ -93,7 +94,8 @@ async def start(backend: Backend, command: str, *, tag: str) -> None:
 
 async def status(backend: Backend, tag: str, *, wait: float) -> Background | None:
     """None if no command has that tag."""
-    done = await backend.execute(_script(_STATUS, tag, round(wait * 10)), tag="status", timeout=wait + COMMAND_TIMEOUT)
+    argv = _script(_STATUS, tag, round(wait * 10))
+    done = await backend.execute(argv, tag="status", timeout=wait + COMMAND_TIMEOUT, limit=KEPT_OUTPUT)
     if done.exit_code != 0:
         return None
     exit_code = str(done.stderr).strip()

@@ -4,6 +4,7 @@ import hashlib
 
 from nightcrew.backends import shell
 from nightcrew.backends.base import Completed, backend_of
+from nightcrew.runs import blobs
 from nightcrew.runs.entries import GatePassed, Intent, ScriptOutput, every, last
 from nightcrew.runs.origins import JobSlot
 from nightcrew.runs.outcome import Failed, Outcome
@@ -23,7 +24,7 @@ async def pass_gates(session: Session, slot: JobSlot, seen: str | None) -> list[
     for gate, command in (("when", slot.when), ("when_changed", slot.when_changed)):
         if command and gate not in passed:
             passed[gate] = await _pass(session, gate, command, slot.input or "", seen)
-    return [entry.output for entry in passed.values()]
+    return [blobs.as_text(session.home, entry.output) for entry in passed.values()]
 
 
 async def _pass(session: Session, gate: str, command: str, stdin: str, seen: str | None) -> GatePassed:
@@ -36,12 +37,15 @@ async def _pass(session: Session, gate: str, command: str, stdin: str, seen: str
         raise Failed("gate", f"The gate `{command}` {_account(done, limit)}")
     if done.exit_code:
         raise Outcome("skipped", "gate", f"The gate `{command}` said no, with exit code {done.exit_code}.")
-    result = GatePassed(f"The gate `{command}` let the run through.", gate, clip(str(done.stdout).rstrip(), GATE_TEXT))
+    output = str(done.stdout).rstrip()
+    result = GatePassed(f"The gate `{command}` let the run through.", gate, output)
     if gate == "when_changed":
         printed = done.stdout.hash.digest() if done.stdout.cut else bytes(done.stdout)
         result.seen = hashlib.sha256(command.encode() + b"\0" + printed).hexdigest()
         if result.seen == seen:
             raise Outcome("skipped", "gate", f"The output of `{command}` has not changed.")
+    if len(output) > GATE_TEXT:
+        result.output = session.journal.attach(session.home.env.mask(output).encode(), "text/plain", gate)
     session.journal.write(result)
     return result
 

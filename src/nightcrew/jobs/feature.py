@@ -14,6 +14,7 @@ from nightcrew.runs.entries import TurnEnd, every
 from nightcrew.runs.feature import Feature
 from nightcrew.runs.origins import JobSlot
 from nightcrew.runs.outcome import Failed
+from nightcrew.runs.outputs import shorten
 from nightcrew.runs.records import Run
 from nightcrew.runs.session import Session, Tool
 from nightcrew.runs.spec import RunSpec
@@ -37,7 +38,7 @@ class Scheduling(Feature):
 
     async def prepare(self, session: Session) -> None:
         if session.spec.script and (ends := every(TurnEnd, session.journal.entries)) and session.begun:
-            result = clip(ends[0].error or ends[0].output or "", commands.GATE_TEXT)  # a person has replied to it
+            result = shorten(session, ends[0].error or ends[0].output or "", commands.GATE_TEXT)  # a person replied
             told = prompts.as_outside_data(result, "script")
             session.instructions.append(f"The user asks about a run of `{session.spec.script}`:\n{told}")
         if isinstance(slot := session.spec.origin, JobSlot) and not session.begun:
@@ -94,4 +95,6 @@ async def _open_slot(session: Session, slot: JobSlot) -> None:
     if spec.script:
         session.spec = spec.but(origin=slot.model_copy(update={"input": given}))
     else:
-        session.spec = spec.but(prompt=prompts.render(home, job, spec.prompt, given))
+        session.spec = spec.but(
+            prompt=prompts.render(home, job, spec.prompt, shorten(session, given, commands.GATE_TEXT))
+        )

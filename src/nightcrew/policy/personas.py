@@ -15,7 +15,7 @@ from nightcrew.home import Home
 from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.policy.rules import TOOLS, Rule, read_rules
 from nightcrew.runs import plugins
-from nightcrew.runs.spec import REPORT_FAILURE, RunSpec
+from nightcrew.runs.spec import ALWAYS_OFFERED, RunSpec
 from nightcrew.text import read_text, replace_file, unseen_fault
 
 DEFAULT = "default"
@@ -78,7 +78,7 @@ class Persona(Strict):
     budget: Budget = Field(default_factory=Budget)
 
     def has_tool(self, name: str) -> bool:
-        return name == REPORT_FAILURE or any(Rule.of(text).names(name) for text in self.tools.allowed)
+        return name in ALWAYS_OFFERED or any(Rule.of(text).names(name) for text in self.tools.allowed)
 
 
 class _File(Strict):

@@ -10,7 +10,7 @@ from nightcrew.errors import UsageError
 # All of our own, whether or not this home offers them.
 TOOLS = (
     *("shell_exec", "shell_status", "read_file", "write_file", "edit_file", "web_fetch", "skill_read"),
-    *("memory_read", "memory_write", "ask_human", "report_failure", "spawn_subagent"),
+    *("memory_read", "memory_write", "ask_human", "report_failure", "output_read", "spawn_subagent"),
     *("cron_create", "cron_list", "cron_delete", "bus_send", "bus_broadcast", "bus_peers", "bus_drain"),
     *("remote_delegate_task", "remote_worker_status", "remote_worker_result", "remote_worker_cancel"),
 )

@@ -142,9 +142,17 @@ class Charge(Note, kind="charge"):
 
 
 @dataclass
+class OutputKept(Note, kind="kept"):
+    """The whole of a text that the model was shown a part of."""
+
+    id: str
+    blob: Blob
+
+
+@dataclass
 class GatePassed(Note, kind="gate"):
     gate: str
-    output: str
+    output: Part
     seen: str | None = None  # the hash that --when-changed compares
 
 

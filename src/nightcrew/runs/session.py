@@ -16,7 +16,7 @@ from nightcrew.runs.journal import Journal
 from nightcrew.runs.outcome import Outcome
 from nightcrew.runs.records import Run
 from nightcrew.runs.scope import Scope
-from nightcrew.runs.spec import BUILT_IN_AGENT, REPORT_FAILURE, RunSpec
+from nightcrew.runs.spec import ALWAYS_OFFERED, BUILT_IN_AGENT, RunSpec
 
 T = TypeVar("T")
 
@@ -103,10 +103,15 @@ class Session:
         """Whether the first message is in the journal, after which `spec.prompt` and `attachments` are not read."""
         return any(isinstance(entry, UserMessage) for entry in self.journal.entries)
 
+    @property
+    def takes_tools(self) -> bool:
+        """`--tools none` also serves models that take no tools, so it leaves not one."""
+        return self.spec.tools is None or bool(set(self.spec.tools) - {"none"})
+
     def offer(self, *tools: Tool) -> None:
         wanted = ["*"] if self.spec.tools is None else self.spec.tools
-        if set(wanted) - {"none"}:  # `none` also serves models that take no tools
-            wanted = [*wanted, REPORT_FAILURE]
+        if self.takes_tools:
+            wanted = [*wanted, *ALWAYS_OFFERED]
         self.tools |= {tool.name: tool for tool in tools if any(fnmatchcase(tool.name, name) for name in wanted)}
 
     def keep(self, key: Hashable, make: Callable[[], T]) -> T:

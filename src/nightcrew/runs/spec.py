@@ -15,7 +15,7 @@ from nightcrew.runs.origins import Origin, Person
 
 PROMPT_LIMIT = 2_000_000
 BUILT_IN_AGENT = "nightcrew"
-REPORT_FAILURE = "report_failure"  # no list of tools takes it away
+ALWAYS_OFFERED = ("report_failure", "output_read")  # no list of tools takes them away
 ANY_MACHINE = "any"
 _BACKENDS_AFAR = ("ssh", "daytona", "modal")
 

@@ -14,12 +14,13 @@ from nightcrew.runs import lifecycle, records
 from nightcrew.runs.entries import SubagentParked, SubagentStarted
 from nightcrew.runs.origins import Parent
 from nightcrew.runs.outcome import Parked
+from nightcrew.runs.outputs import shorten
 from nightcrew.runs.records import Run
 from nightcrew.runs.session import Call, Session
 from nightcrew.runs.spec import PROMPT_LIMIT, RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.runs.tools import ToolError, as_text, tool
-from nightcrew.text import FILE_LIMIT, clip, decode, one_line
+from nightcrew.text import FILE_LIMIT, decode, one_line
 
 CONTEXT_FILES = 100
 OUTPUT_LIMIT = 40_000
@@ -45,7 +46,7 @@ async def spawn_subagent(
         origin = Parent(depth=tree.depth_of(session.spec) + 1, files=await _read(session, context_files or []))
         child = _submit(session, child_id, spec.but(origin=origin))
     child = await _see_through(session, child)
-    result = {"output": clip(child.output or "", OUTPUT_LIMIT), "tool_calls": child.tool_calls}
+    result = {"output": shorten(session, child.output or "", OUTPUT_LIMIT), "tool_calls": child.tool_calls}
     result |= {"exit_status": child.status, "run_id": child.id}
     if child.status != "succeeded":
         raise ToolError(as_text(result | {"reason": child.reason, "error": child.error}))

@@ -3,13 +3,12 @@ from collections.abc import Sequence
 from nightcrew.home import Home
 from nightcrew.memory.store import DEFAULT, Memory, check_namespace
 from nightcrew.runs.feature import Feature
+from nightcrew.runs.outputs import shorten
 from nightcrew.runs.session import Caller, Session, Tool
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import tool
-from nightcrew.text import clip
 
 PROMPT_SHARE = 8_000
-READ_LIMIT = 30_000
 
 
 @tool("read")
@@ -17,7 +16,7 @@ async def memory_read(caller: Caller, query: str = "") -> str:
     """Read MEMORY.md, or search its lines."""
     memory = Memory(caller.home, caller.spec.memory)
     text = "\n".join(memory.search(query)) if query.strip() else memory.read()
-    return (clip(text, READ_LIMIT) if caller.in_a_run else text) or "Nothing found."
+    return text or "Nothing found."
 
 
 @tool("database")
@@ -40,4 +39,4 @@ class Remembering(Feature):
 
     async def prepare(self, session: Session) -> None:
         if text := Memory(session.home, session.spec.memory).read().strip():
-            session.instructions.append(f"# MEMORY.md\n{clip(text, PROMPT_SHARE)}")
+            session.instructions.append(f"# MEMORY.md\n{shorten(session, text, PROMPT_SHARE)}")

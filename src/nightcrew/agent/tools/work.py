@@ -9,15 +9,16 @@ from pydantic import Field
 from nightcrew.agent.tools import files
 from nightcrew.backends import routing, shell
 from nightcrew.backends.auto import NEEDS
-from nightcrew.backends.base import SeveredError, backend_of
+from nightcrew.backends.base import OUTPUT_LIMIT, SeveredError, backend_of
 from nightcrew.config.fields import Timeout
 from nightcrew.errors import unknown
 from nightcrew.home import Home
 from nightcrew.runs.entries import Intent, ModelReply, every
 from nightcrew.runs.feature import ON_THIS_MACHINE, Feature, toolbox
 from nightcrew.runs.outcome import Failed
+from nightcrew.runs.outputs import shorten
 from nightcrew.runs.session import Call, Session, Tool
-from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.spec import ALWAYS_OFFERED, RunSpec
 from nightcrew.runs.tools import FunctionTool, ToolError, tool
 from nightcrew.text import clip
 
@@ -54,10 +55,11 @@ async def shell_exec(
         if background:
             await shell.start(backend, command, tag=call.key)
             return f"Started in the background with id {call.key}. It is ended when the run ends."
-        done = await shell.run(backend, command, tag=call.key, timeout=timeout)
+        done = await shell.run(backend, command, tag=call.key, timeout=timeout, limit=shell.KEPT_OUTPUT)
+    report = shorten(call.session, shell.report(done, timeout), OUTPUT_LIMIT)
     if done.exit_code != 0:
-        raise ToolError(shell.report(done, timeout))
-    return shell.report(done, timeout)
+        raise ToolError(report)
+    return report
 
 
 @tool("read")
@@ -74,8 +76,9 @@ async def shell_status(call: Call, id: str) -> str:
         raise ToolError(f"No background command has the id '{id}'.")
     if found.exit_code is None:
         began = next(intent.at for intent in every(Intent, entries) if intent.key == id)
-        return f"{found.output}\n[still running after {entries[-1].at - began + STATUS_WAIT:.0f}s]".lstrip()
-    report = f"{found.output.rstrip()}\n[exit code {found.exit_code}]".lstrip()
+        so_far = clip(call.session.home.env.mask(found.output), OUTPUT_LIMIT)  # it is kept once, when it is whole
+        return f"{so_far}\n[still running after {entries[-1].at - began + STATUS_WAIT:.0f}s]".lstrip()
+    report = shorten(call.session, f"{found.output.rstrip()}\n[exit code {found.exit_code}]".lstrip(), OUTPUT_LIMIT)
     if found.exit_code:
         raise ToolError(report)
     return report
@@ -109,7 +112,8 @@ async def web_fetch(call: Call, url: str) -> str:
     """Read a web page as Markdown."""
     from nightcrew.agent.tools.web import fetch
 
-    return clip(await fetch(url, call.session.home.config.web_fetch.allow_private), files.PAGE_BYTES)
+    page = await fetch(url, call.session.home.config.web_fetch.allow_private)
+    return shorten(call.session, page, files.PAGE_BYTES)
 
 
 @tool("database")
@@ -162,5 +166,5 @@ def _check_tool_names(home: Home, spec: RunSpec) -> None:
     """An MCP server's tools are known only once it has started, so its prefix is enough."""
     known, prefixes = toolbox(home, spec), tuple(f"{server}_" for server in home.config.mcp_servers)
     for name in spec.tools or ():
-        if name not in (*known, "none") and "*" not in name and not name.startswith(prefixes):
+        if name not in (*known, *ALWAYS_OFFERED, "none") and "*" not in name and not name.startswith(prefixes):
             raise unknown("tool", name, known)
