@@ -39,13 +39,13 @@ def enter_a_network_of_loopback_alone(module):
 class Nightcrew:
     shell = "shell_exec"
 
-    def __init__(self, crew):
-        self.crew = crew
+    def __init__(self, crew, *options):
+        self.crew, self.options = crew, options
         # The built-in persona, as a new user has it, so that each shell line is parsed and judged.
-        (crew.path / "personas" / "default.toml").unlink()
+        (crew.path / "personas" / "default.toml").unlink(missing_ok=True)
 
     def one_shot(self, prompt):
-        return self.crew.spawn("run", prompt)
+        return self.crew.spawn("run", prompt, *self.options)
 
     def serve(self, due_times):
         for n, due in enumerate(due_times):
@@ -92,3 +92,6 @@ class Hermes(Peer):
 
     def one_shot(self, prompt):
         return self.start("hermes", "chat", "-Q", "-q", prompt)
+
+    def serve(self, due_times):
+        return self.start("hermes", "gateway", "run", errors=subprocess.DEVNULL)

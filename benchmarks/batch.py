@@ -7,7 +7,7 @@ from statistics import median
 
 import psutil
 
-from benchmarks.harness import QUICK, install_as_a_user_would, report, scratch, seconds
+from benchmarks.harness import QUICK, install_as_a_user_would, report, scratch, seconds, warm
 from tests.support.crew import eventually
 from tests.support.model import Say
 
@@ -51,7 +51,8 @@ def in_the_foreground(count, delay):
 def in_the_daemon(count, delay):
     """Seconds from the command's start until the output file is whole, and those before the first request."""
     with batch_of(count, delay) as (crew, arrivals):
-        crew.daemon()
+        warm(crew)
+        arrivals.clear()
         began = time.perf_counter()
         seconds(lambda: crew.spawn(*COMMAND, "--detach"))
         eventually(lambda: (crew.work / "out.jsonl").read_bytes().count(b"\n") == count)

@@ -3,8 +3,10 @@
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+import psutil
 
 from nightcrew.cli.common import print_table
 from tests.support.crew import Crew
@@ -39,6 +41,36 @@ def seconds(start_process):
     _, errors = process.communicate()
     assert process.returncode == 0, errors
     return time.perf_counter() - began
+
+
+def family(process):
+    root = psutil.Process(process.pid)
+    return [root, *root.children(recursive=True)]
+
+
+def megabytes(process):
+    """Of a process and its children together. A page that they share is counted once (PSS)."""
+    total = 0
+    for each in family(process):
+        with suppress(psutil.Error):
+            total += each.memory_full_info().pss
+    return total / 1e6
+
+
+def share_of_a_core(process, seconds):
+    def used():
+        return sum(sum(each.cpu_times()[:4]) for each in family(process))
+
+    before = used()
+    time.sleep(seconds)
+    return (used() - before) / seconds
+
+
+def warm(crew):
+    """A daemon, once its worker has answered a run."""
+    daemon = crew.daemon()
+    seconds(lambda: crew.spawn("runs", "wait", crew.json("run", "Warm up.", "--detach")["id"]))
+    return daemon
 
 
 def report(*rows):

@@ -4,9 +4,8 @@ import statistics
 import time
 
 import httpx2
-import psutil
 
-from benchmarks.harness import QUICK, report, scratch
+from benchmarks.harness import QUICK, megabytes, report, scratch, share_of_a_core
 from nightcrew.delivery.outbox import outbox
 from nightcrew.jobs import jobs
 from nightcrew.policy import audit
@@ -47,16 +46,14 @@ def main():
         fill(crew.home)
         model.says(*(call("shell_exec", command=f"seq {n}") for n in range(30)), "All is **well**.")
         long_run = crew.json("run", "Count.")["id"]
-        daemon = psutil.Process(crew.daemon().pid)
+        daemon = crew.daemon()
         paths = ["/", "/jobs", "/jobs/job-1", "/new-job", "/runs", "/runs?status=failed", f"/runs/{long_run}"]
         paths += ["/runs?job=morning-brief&status=succeeded", "/approvals", "/board", "/personas", "/memory", "/audit"]
         paths += ["/audit?outcome=denied", "/workers", "/metrics"]
         with httpx2.Client(base_url=crew.json("dashboard")["url"].partition("/signin")[0], timeout=60) as client:
             client.get(crew.json("dashboard")["url"])
             taken = {path.replace(long_run, "ID (30 calls)"): milliseconds(client, path) for path in paths}
-        before = sum(daemon.cpu_times()[:2])
-        time.sleep(IDLE_SECONDS)
-        busy, size = (sum(daemon.cpu_times()[:2]) - before) / IDLE_SECONDS, daemon.memory_info().rss / 1e6
+        busy, size = share_of_a_core(daemon, IDLE_SECONDS), megabytes(daemon)
     report(
         *((f"{path}, {RUNS:,} runs", f"{ms:.0f} ms", "100 ms", ms < 100) for path, ms in taken.items()),
         ("idle CPU after serving every page", f"{busy:.2%}", "0.3%", busy < 0.003),

@@ -2,9 +2,7 @@
 
 import time
 
-import psutil
-
-from benchmarks.harness import QUICK, report, scratch
+from benchmarks.harness import QUICK, megabytes, report, scratch, share_of_a_core
 from nightcrew.policy import approvals
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
@@ -24,18 +22,16 @@ def park(crew, count):
 
 
 def idle(daemon):
-    """Its resident megabytes, and its share of a core in percent."""
+    """Its megabytes, and its share of a core in percent."""
     time.sleep(1)
-    before = sum(daemon.cpu_times()[:2])
-    time.sleep(IDLE)
-    return daemon.memory_info().rss / 1e6, (sum(daemon.cpu_times()[:2]) - before) / IDLE * 100
+    return megabytes(daemon), share_of_a_core(daemon, IDLE) * 100
 
 
 def main():
     with scratch() as (crew, model):
         (crew.path / "personas" / "default.toml").unlink()
         model.says(call("shell_exec", command="touch marker"))
-        daemon = psutil.Process(crew.daemon().pid)
+        daemon = crew.daemon()
         park(crew, WARM_UP)  # so that imports and caches are not counted
         memory, cpu = idle(daemon)
         park(crew, RUNS)

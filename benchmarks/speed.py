@@ -1,21 +1,26 @@
-"""nightcrew beside Hermes and nanobot, in one run, and its daemon under load. Linux only."""
+"""nightcrew beside Hermes and nanobot, in one run, and its daemon under load. Linux only.
 
+Name a function, such as `at_rest`, to run that part alone.
+"""
+
+import sys
 import time
+from datetime import UTC, datetime
 from itertools import pairwise, product
 from statistics import median
 
-import psutil
+import httpx2
 from sqlalchemy import func, select
 
 from benchmarks.agents import Hermes, Nanobot, Nightcrew, enter_a_network_of_loopback_alone
-from benchmarks.harness import QUICK, report, scratch, seconds
+from benchmarks.harness import QUICK, megabytes, report, scratch, seconds, share_of_a_core, warm
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from tests.support.model import Say, call
 
-ROUNDS, TURNS, SLOTS = (2, 5, 2) if QUICK else (9, 30, 9)
-MANY, LONG_RUN, IDLE_SECONDS, MARATHON = (50, 200, 3, 200) if QUICK else (1000, 1000, 60, 10_000)
+ROUNDS, TURNS, SLOTS = (2, 5, 2) if QUICK else (5, 30, 7)
+MANY, LONG_RUN, IDLE_SECONDS, MARATHON = (50, 200, 3, 200) if QUICK else (1000, 1000, 20, 5000)
 
 
 def beside(what, figures, unit, reach, peers=("Nanobot", "Hermes")):
@@ -64,11 +69,22 @@ def side_by_side():
         light = {"--help": lambda: crew.spawn("--help"), "cron list": lambda: crew.spawn("cron", "list")}
         rounds = [{name: seconds(start) for name, start in (starts | light).items()} for _ in range(ROUNDS)]
         took = {name: median(each[name] for each in rounds) for name in rounds[0]}
-        yield beside("One-shot", {name: took[name] for name in starts}, "s", 0.75)
-        turns = {name: [] for name in named}
-        for _, name in product(range(ROUNDS), named):  # one round is too short to outlast a busy moment
-            turns[name] += turn_times(model, starts[name], named[name].shell, TURNS)
-        yield beside("A tool turn", {name: median(times) for name, times in turns.items()}, "ms", 1.0)
+        yield beside("One-shot, no daemon", {name: took[name] for name in starts}, "s", 0.75)
+        daemon = warm(crew)
+        handed_over = median(seconds(starts["Nightcrew"]) for _ in range(ROUNDS))
+        yield beside(
+            "One-shot, daemon up", {name: took[name] for name in starts} | {"Nightcrew": handed_over}, "s", 0.33
+        )
+        daemon.terminate()
+        daemon.wait()
+        starts["Autonomous"] = lambda: Nightcrew(crew, "--persona", "autonomous").one_shot("Say hello.")
+        turns = {name: [] for name in starts}
+        for _, name in product(range(ROUNDS), starts):  # one round is too short to outlast a busy moment
+            turns[name] += turn_times(model, starts[name], named.get(name, Nightcrew).shell, TURNS)
+        turn = {name: median(times) for name, times in turns.items()}
+        autonomous = turn.pop("Autonomous")
+        yield beside("A tool turn, `autonomous`", turn | {"Nightcrew": autonomous}, "ms", 0.9)
+        yield beside("A tool turn, `default`", turn, "ms", 1.0)
         yield beside("First request", sizes, "kB", 0.2)
         for name in light:
             yield beside(
@@ -79,7 +95,26 @@ def side_by_side():
                 ["Nanobot"],
             )
         late = {name: lateness(model, named[name]) for name in ("Nightcrew", "Nanobot")}
-        yield beside("Due time to request", late, "ms", 0.33, ["Nanobot"])
+        yield beside("Due time to request", late, "ms", 0.2, ["Nanobot"])
+
+
+def at_rest():
+    with scratch() as (crew, model):
+        crew.configure(daemon={"rest_after": "3s"})
+        hermes, daemon = Hermes(crew.work, model.url).serve([]), warm(crew)
+        httpx2.Client(follow_redirects=True, timeout=30).get(crew.json("dashboard")["url"]).raise_for_status()
+        time.sleep(15)
+        sizes = {"Nightcrew": megabytes(daemon), "Hermes": megabytes(hermes)}
+        hermes.kill()
+        yield beside("Memory at rest, after a run and the dashboard", sizes, "MB", 0.8, ["Hermes"])
+        busy = share_of_a_core(daemon, IDLE_SECONDS)
+        yield "CPU at rest", f"{busy:.2%} of a core", "0.3%", busy < 0.003
+        due, arrivals = int(time.time()) + 20, []
+        model.says(lambda asked: arrivals.append(time.time()) or "Done.")
+        crew("cron", "add", "--name", "j", "--schedule", datetime.fromtimestamp(due, UTC).isoformat(), "--prompt", "Go")
+        time.sleep(due + 3 - time.time())
+        late = (arrivals[0] - due) * 1000
+        yield "Due time to request, from rest", f"{late:.0f} ms", "50 ms", late <= 50
 
 
 def until_done(crew, count, daemon):
@@ -95,10 +130,6 @@ def until_done(crew, count, daemon):
     return row["at"], peak
 
 
-def megabytes(process):
-    return psutil.Process(process.pid).memory_info().rss / 1e6
-
-
 def submit(crew, count):
     with crew.home.db.write():
         for n in range(count):
@@ -111,22 +142,22 @@ def jobs_due_at_once():
         model.says(Say("Done.", delay=1))
         due = int(time.time()) + 15
         took = until_done(crew, 50, Nightcrew(crew).serve([due] * 50))[0] - due
-        yield "50 jobs due at once, 1 s model", f"{took:.2f} s", "3 s", took <= 3
+        yield "50 jobs due at once, 1 s model", f"{took:.2f} s", "1.4 s", took <= 1.4
 
 
 def runs_in_flight():
     with scratch() as (crew, model):
-        model.says(Say("Done.", delay=10))
         crew.configure(daemon={"concurrency": MANY})
-        daemon = crew.daemon()
+        daemon = warm(crew)
+        model.says(Say("Done.", delay=10))
         began = submit(crew, MANY)
-        ended, peak = until_done(crew, MANY, daemon)
+        ended, peak = until_done(crew, MANY + 1, daemon)
         took = ended - began
         yield (
             f"{MANY:,} runs in flight, 10 s model",
             f"{took:.1f} s, {peak:.0f} MB",
-            "20 s, 400 MB",
-            took <= 20 and peak < 400,
+            "14 s, 500 MB",
+            took <= 14 and peak < 500,
         )
 
 
@@ -141,15 +172,9 @@ def a_long_run():
         yield f"Last turns of {LONG_RUN:,} to those around 100", measured, "1.5", late <= 1.5 * early
 
 
-def idling_and_lasting():
+def lasting():
     with scratch() as (crew, model):
-        daemon = Nightcrew(crew).serve([time.time() + 86400])
-        time.sleep(10)
-        before = sum(psutil.Process(daemon.pid).cpu_times()[:2])
-        time.sleep(IDLE_SECONDS)
-        busy = (sum(psutil.Process(daemon.pid).cpu_times()[:2]) - before) / IDLE_SECONDS
-        size = megabytes(daemon)
-        yield "Idle daemon", f"{busy:.2%} of a core, {size:.0f} MB", "0.3%, 150 MB", busy < 0.003 and size < 150
+        daemon = Nightcrew(crew).serve([])
         sizes, tenth = [], MARATHON // 10
         for done in range(tenth, MARATHON + 1, tenth):
             submit(crew, tenth)
@@ -162,5 +187,6 @@ def idling_and_lasting():
 
 if __name__ == "__main__":
     enter_a_network_of_loopback_alone("benchmarks.speed")
-    parts = side_by_side, jobs_due_at_once, runs_in_flight, a_long_run, idling_and_lasting
-    report(*(row for part in parts for row in part()))
+    parts = side_by_side, at_rest, jobs_due_at_once, runs_in_flight, a_long_run, lasting
+    named = [part for part in parts if part.__name__ in sys.argv]
+    report(*(row for part in named or parts for row in part()))

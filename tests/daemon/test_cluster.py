@@ -1,6 +1,8 @@
 """Real daemons, each with a home and a machine name of its own, on one real PostgreSQL."""
 
+import json
 import signal
+import threading
 from collections import Counter
 from pathlib import Path
 
@@ -17,9 +19,9 @@ def machine(crew, postgres, model, tmp_path):
     crew.configure(database_url=postgres.new_database(), daemon={"dead_after": "4s"})
     started = []
 
-    def start(name, *labels):
+    def start(name, *labels, **settings):
         started.append(other := Crew(tmp_path / name, model.url))
-        other.configure(**crew.config | {"daemon": {"dead_after": "4s", "labels": list(labels)}})
+        other.configure(**crew.config | {"daemon": {"dead_after": "4s", "labels": list(labels), **settings}})
         process = other.daemon(env={"NIGHTCREW_MACHINE": name})
         eventually(lambda: name in [worker["host"] for worker in crew.json("workers")])
         return process
@@ -40,6 +42,30 @@ def test_labels_and_pinning_route_runs_and_each_slot_runs_once(crew, model, mach
     crew("cron", "add", "--name", "j", "--schedule", "every 1s", "--prompt", "Tick", "--workdir", "/")
     eventually(lambda: len(crew.json("cron", "history")) >= 5)
     assert set(Counter(run["due_at"] for run in crew.json("cron", "history")).values()) == {1}
+
+
+def test_a_batch_spreads_under_its_one_concurrency_and_its_output_is_in_order(crew, model, machine):
+    at_work, most, both = set(), [], threading.Barrier(2)
+
+    def step(asked):
+        if asked.turn == 0:
+            at_work.add(asked.prompt)
+            most.append(len(at_work))
+            both.wait(60)
+            return call("shell_exec", command=WHO)
+        at_work.remove(asked.prompt)
+        return asked.results[0]
+
+    model.says(step)
+    machine("a", "pool", concurrency=1)
+    machine("b", "pool", concurrency=1)
+    machine("c", "pool", concurrency=1)
+    options = ("--prompt", "Do {item}", "--output", "out.jsonl", "--label", "pool", "--concurrency", 2, "--detach")
+    crew("batch", "run", "--input", "-", *options, stdin=b"0\n1\n2\n3\n4\n5\n")
+    eventually(lambda: crew.json("batch", "list")[0]["status"] == "succeeded")
+    rows = [json.loads(line) for line in (crew.work / "out.jsonl").read_text().splitlines()]
+    assert ([row["index"] for row in rows], max(most)) == (sorted(row["index"] for row in rows), 2)
+    assert (len(rows), len({row["output"] for row in rows} & {"a", "b", "c"}) > 1) == (6, True)
 
 
 def test_another_machines_job_is_checked_where_it_runs(crew, model, machine, monkeypatch):

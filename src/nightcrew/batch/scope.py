@@ -32,11 +32,19 @@ from nightcrew.runs.tables import runs
 POLL = 0.2
 WRITE_EVERY = 0.5
 OUTAGE_PAUSE = 60.0
-PRIORITY = -1  # for an item that the daemon's queue takes over: it has expired, or its batch is stopped
+PRIORITY = -1  # for an item in the daemons' queue, so that scheduled jobs go first
 T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 _CANCELLED = select(batches.c.cancel).where(batches.c.id == bindparam("id"))
+_WITH_THE_DAEMONS = select(runs.c.id).where(
+    runs.c.id.in_(bindparam("ids", expanding=True)),
+    ~runs.c.cancel,
+    or_(
+        runs.c.status == "running",
+        runs.c.wake_at.is_not(None) & ((runs.c.status != "waiting") | runs.c.reason.is_not(None)),
+    ),
+)
 _BEGIN = items.update().where(items.c.batch_id == bindparam("batch"), items.c.position == bindparam("at"))
 
 
@@ -59,6 +67,8 @@ class BatchItems(Scope):
     def __post_init__(self) -> None:
         self._batch = batch = records.get(self.home, self.batch_id)
         self._spec = RunSpec.model_validate(batch.spec)
+        # In a cluster, items that need none of this machine's files go to the queue, and this runner only keeps count.
+        self._spreads = self.home.db.shared and batch.background and not batch.files and self._spec.queue != batch.queue
         self._throttle, self._shown_limit = Throttle(batch.concurrency), batch.concurrency
         self._output = Output(self.home, batch, batch.output) if batch.output else None
         self._pause: dict[str, Any] | None = None
@@ -90,10 +100,7 @@ class BatchItems(Scope):
 
     def due(self, busy: Collection[str]) -> list[str]:
         now = time.time()
-        due = [run_id for run_id, at in self._held.items() if at <= now]
-        self._held = {run_id: at for run_id, at in self._held.items() if at > now}
-        if due:
-            lifecycle.reap(self.home)
+        due = self._held_and_due(now)
         if self._parked and abs(now - self._parked_seen_at) > WRITE_EVERY:
             self._parked_seen_at = now
             self._take_back(
@@ -106,6 +113,16 @@ class BatchItems(Scope):
         if self._shown_limit != (limit := self._throttle.limit):
             self._shown_limit = limit
             operations.change(self.home, self.batch_id, throttled=limit if limit < self._batch.concurrency else None)
+        return due
+
+    def _held_and_due(self, now: float) -> list[str]:
+        if self._spreads:
+            away = set(self.home.db.values(_WITH_THE_DAEMONS, {"ids": list(self._held)}))
+            self._held = {run_id: now + POLL if run_id in away else now for run_id in self._held}
+        due = [run_id for run_id, at in self._held.items() if at <= now]
+        self._held = {run_id: at for run_id, at in self._held.items() if at > now}
+        if due and not self._spreads:
+            lifecycle.reap(self.home)
         return due
 
     def next_look(self, busy: Collection[str]) -> float | None:
@@ -122,11 +139,16 @@ class BatchItems(Scope):
         if cancelled := home.db.value(_CANCELLED, {"id": self.batch_id}):
             self._unbegun = iter(())
         if not begun:
-            return not cancelled and not self._submit(row).finished
+            return not cancelled and not self._submit(row).finished and not self._spreads
         run = begun[0]
         if run.finished and not cancelled and shared_fault(home, run):
-            run = lifecycle.resume(home, run.id, background=False)
-        return not run.finished and (run.cancel or run.is_due or (run.wake_at is None and run.status != "waiting"))
+            run = lifecycle.resume(home, run.id, background=self._spreads)
+        ready = not run.finished and (run.cancel or run.is_due or (run.wake_at is None and run.status != "waiting"))
+        if ready and self._spreads and not run.cancel:
+            if run.status != "running":
+                lifecycle.change(home, run.id, status="queued", wake_at=time.time())
+            return False
+        return ready
 
     def committed(self, entry: Entry) -> None:
         self._throttle.observe(entry)
@@ -187,7 +209,7 @@ class BatchItems(Scope):
             context=[*self._spec.context, *([row["item"]] if batch.files else [])],
         )
         try:
-            return lifecycle.submit(home, spec, key, background=False, priority=PRIORITY)
+            return lifecycle.submit(home, spec, key, background=self._spreads, priority=PRIORITY)
         except UsageError as error:  # as when its file has gone
             return lifecycle.record(home, spec, key, Failed("agent", str(error)))
 
