@@ -61,7 +61,8 @@ def test_a_batch_spreads_under_its_one_concurrency_and_its_output_is_in_order(cr
     machine("b", "pool", concurrency=1)
     machine("c", "pool", concurrency=1)
     options = ("--prompt", "Do {item}", "--output", "out.jsonl", "--label", "pool", "--concurrency", 2, "--detach")
-    crew("batch", "run", "--input", "-", *options, stdin=b"0\n1\n2\n3\n4\n5\n")
+    ran = crew("batch", "run", "--input", "-", *options, stdin=b"0\n1\n2\n3\n4\n5\n")
+    assert ran.code == 0, ran.err
     eventually(lambda: crew.json("batch", "list")[0]["status"] == "succeeded")
     rows = [json.loads(line) for line in (crew.work / "out.jsonl").read_text().splitlines()]
     assert ([row["index"] for row in rows], max(most)) == (sorted(row["index"] for row in rows), 2)

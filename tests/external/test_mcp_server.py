@@ -9,6 +9,7 @@ import pytest
 from mcp import Client, MCPError, StdioServerParameters, types
 
 from nightcrew.external.mcp_server import build_server
+from nightcrew.server.mcp_tools import served_tools
 
 
 def talk(server, *calls, **options):
@@ -57,7 +58,7 @@ def test_an_outside_agent_passes_the_hop_count_on(crew):
     crew.configure(limits={"bus_hops": 1}, bus={"name": "home"})
     crew("bus", "send", "home", "Echo")
     echo = [("bus.drain", {}), ("bus.send", {"to": "home", "body": {"text": "Echo"}})]
-    _, results = talk(build_server(crew.home), *echo, *echo)
+    _, results = talk(build_server(crew.home, served_tools(["bus"])), *echo, *echo)
     assert [result.is_error for result in results] == [False, False, False, True]
 
 
@@ -66,7 +67,7 @@ def test_jobs_count_as_agent_made(crew):
     crew("cron", "add", "--name", "mine", "--schedule", "@daily", "--prompt", "Go")
     job = {"schedule": "every 1h", "prompt": "Look"}
     _, (route, made, past_limit, listed, foreign, deleted) = talk(
-        build_server(crew.home),
+        build_server(crew.home, served_tools(["cron"])),
         ("cron_create", job | {"output": "file:notes.md"}),
         ("cron_create", job | {"name": "theirs"}),
         ("cron_create", job),
@@ -82,7 +83,7 @@ def test_jobs_count_as_agent_made(crew):
 
 def test_a_subset_serves_one_namespace_and_nothing_else(crew):
     names, (_, found, other) = talk(
-        build_server(crew.home, ["memory"], "guest"),
+        build_server(crew.home, served_tools(["memory"]), memory="guest"),
         ("memory_write", {"text": "Likes tea."}),
         ("memory_read", {"query": "tea"}),
         ("cron_list", {}),
@@ -97,14 +98,16 @@ def test_a_subset_serves_one_namespace_and_nothing_else(crew):
 
 def test_a_remote_job_is_started_followed_and_kept_from_other_callers(crew):
     crew.configure(remote={"hosts": {"gpu": {"ssh_host": "unused", "ssh_binary": "/no/such/ssh"}}})
-    server = build_server(crew.home, name="ann")
+    server = build_server(crew.home, served_tools(["remote"]), name="ann")
     _, (refused, started) = talk(server, *(("remote_delegate_task", {"goal": "Go", "host": h}) for h in ("x", "gpu")))
     assert refused.is_error and refused.structured_content["error_code"] == "unknown_host"
     job = {"job_id": started.structured_content["job_id"]}
     crew("runs", "wait", job["job_id"])
     _, results = talk(server, *((f"remote_worker_{verb}", job) for verb in ("status", "result", "cancel")))
     assert [each.structured_content["error_code"] for each in results] == ["ssh_not_found"] * 3
-    assert talk(build_server(crew.home, name="bob"), ("remote_worker_result", job))[1][0].is_error
+    assert talk(build_server(crew.home, served_tools(["remote"]), name="bob"), ("remote_worker_result", job))[1][
+        0
+    ].is_error
 
 
 def test_an_unknown_group_is_refused(crew):

@@ -34,10 +34,10 @@ def test_settings_in_dotenv_are_not_taken_for_secrets(crew):
     assert crew.json("cron", "run", "j")["output"] == str(crew.work)
 
 
-@pytest.mark.parametrize("pasted", [f"“{KEY}”", f'"{KEY} "'])
-def test_a_badly_pasted_key_is_not_taken_for_an_outage(crew, pasted):
+@pytest.mark.parametrize(("pasted", "fix"), [(f"“{KEY}”", "curly quote"), (f'"{KEY} "', "Paste it again")])
+def test_a_badly_pasted_key_is_not_taken_for_an_outage(crew, pasted, fix):
     (crew.path / ".env").write_text(f"WORK_KEY={pasted}\n")
-    assert "Paste it again" in crew(*ADD, "--prompt", "Go").err
+    assert fix in crew(*ADD, "--prompt", "Go").err
     assert crew("run", "Go").code == 2
 
 

@@ -91,7 +91,7 @@ def test_a_streamed_answer_is_shown_once(crew, model, monkeypatch):
     monkeypatch.setattr(chat, "Console", Streaming)
     monkeypatch.setattr(chat, "Keyboard", Streaming)
     crew("chat", stdin=b"first\nsecond\n")
-    assert "".join(said) == "Done.Done."
+    assert "".join(said).split() == ["Done.", "Done."]
 
 
 def test_a_piped_chat_and_its_resumption(crew, model):

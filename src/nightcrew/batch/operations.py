@@ -55,8 +55,6 @@ class Plan:
 
 def plan(home: Home, spec: RunSpec, given: Input, options: Options, schema: dict[str, Any] | None = None) -> Plan:
     """Read the input through once. Raises UsageError, and writes nothing."""
-    if spec.label and spec.label not in home.config.daemon.labels:
-        raise UsageError(f"A batch stays on its machine. Start it on one with '{spec.label}' in daemon.labels.")
     spec = lifecycle.admit(home, spec).but(answer_schema=schema)
     output = options.output and spec.local_path(str(options.output)).resolve()
     if output:
@@ -99,6 +97,11 @@ def create(home: Home, planned: Plan, *, background: bool) -> Batch:
     """Store a batch, which shows only once it is whole. One that is not for the background is the caller's to drive."""
     spec, given, batch_id = planned.spec, planned.input, os.urandom(6).hex()
     require_a_model(home, spec)
+    if spec.label not in (None, *home.config.daemon.labels) and not spreads(home, spec, background, given.files):
+        raise UsageError(
+            "This batch stays on its machine: only one that is detached, in a cluster, and not of files can spread. "
+            f"Start it on a machine with '{spec.label}' in daemon.labels."
+        )
     row = {
         "id": batch_id,
         "spec": home.env.mask(spec.model_dump(mode="json", exclude_defaults=True)),
@@ -256,6 +259,11 @@ def leave_to_runner(home: Home, run_id: str) -> None:
     """Make an answered item ready with no time to wake, so that no dispatcher takes it."""
     parked = (runs.c.id == run_id, runs.c.status == "waiting", runs.c.reason.is_(None))
     home.db.execute(runs.update().where(*parked).values(status="queued", error=None, wake_at=None))
+
+
+def spreads(home: Home, spec: RunSpec, background: bool, files: bool) -> bool:
+    """Whether its items go to the cluster's queue, so that the batch's runner only keeps count."""
+    return home.db.shared and background and not files and not spec.queue.startswith("machine:")
 
 
 def is_here(home: Home, batch: Batch) -> bool:

@@ -67,8 +67,7 @@ class BatchItems(Scope):
     def __post_init__(self) -> None:
         self._batch = batch = records.get(self.home, self.batch_id)
         self._spec = RunSpec.model_validate(batch.spec)
-        # In a cluster, items that need none of this machine's files go to the queue, and this runner only keeps count.
-        self._spreads = self.home.db.shared and batch.background and not batch.files and self._spec.queue != batch.queue
+        self._spreads = operations.spreads(self.home, self._spec, batch.background, batch.files)
         self._throttle, self._shown_limit = Throttle(batch.concurrency), batch.concurrency
         self._output = Output(self.home, batch, batch.output) if batch.output else None
         self._pause: dict[str, Any] | None = None

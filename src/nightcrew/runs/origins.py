@@ -1,19 +1,28 @@
 """Where a run came from. Each run has one origin."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from nightcrew.config.fields import Strict
 
 
-class Person(Strict):
+class _Origin(Strict):
+    kind: str
+
+    @model_serializer(mode="wrap")
+    def _with_its_kind(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Specs are stored without their defaults, and this one tells the origins apart."""
+        return {"kind": self.kind, **dump(self)}
+
+
+class Person(_Origin):
     """Typed, sent from a chat, or asked for by a person's program."""
 
     kind: Literal["person"] = "person"
 
 
-class JobSlot(Strict):
+class JobSlot(_Origin):
     kind: Literal["job"] = "job"
     job: str  # its id
     by_hand: bool = False  # `cron run`
@@ -24,13 +33,13 @@ class JobSlot(Strict):
     source: str | None = None  # where `input` came from, if that is outside
 
 
-class BatchItem(Strict):
+class BatchItem(_Origin):
     kind: Literal["batch"] = "batch"
     batch: str
     index: int
 
 
-class Parent(Strict):
+class Parent(_Origin):
     """Another run's agent, which `RunSpec.creator` names."""
 
     kind: Literal["parent"] = "parent"
@@ -38,12 +47,12 @@ class Parent(Strict):
     files: list[str] = []  # the texts that it passed on
 
 
-class BoardCard(Strict):
+class BoardCard(_Origin):
     kind: Literal["card"] = "card"
     card: str
 
 
-class Peer(Strict):
+class Peer(_Origin):
     """A nightcrew on another machine."""
 
     kind: Literal["peer"] = "peer"

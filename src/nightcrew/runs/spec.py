@@ -6,7 +6,7 @@ import socket
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field, field_serializer, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from nightcrew.config.fields import Count, Duration, Strict, Usd, Zone
 from nightcrew.runs.blobs import Blob
@@ -77,10 +77,6 @@ class RunSpec(Strict):
     @classmethod
     def _made_here(cls, fields: Any) -> Any:
         return {"machine": this_machine(), **fields} if isinstance(fields, dict) else fields
-
-    @field_serializer("origin")
-    def _with_its_kind(self, origin: Origin | None) -> dict[str, Any] | None:
-        return {"kind": origin.kind, **origin.model_dump(exclude_defaults=True)} if origin else None
 
     @property
     def by_person(self) -> bool:
