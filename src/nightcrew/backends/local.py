@@ -9,9 +9,13 @@ from pathlib import Path
 from nightcrew.backends.base import OUTPUT_LIMIT, BackendError, Completed, Tenant
 from nightcrew.backends.ending import Leaders, kill_marked
 from nightcrew.backends.process import Process
+from nightcrew.backends.walls.enclosure import Enclosure, Launch
+from nightcrew.backends.walls.plan import Walls
 from nightcrew.errors import NightcrewError, UsageError
 from nightcrew.home import Home
 from nightcrew.runs.spec import RunSpec
+
+EVERY_COMMAND = "*"
 
 
 class LocalBackend:
@@ -24,6 +28,8 @@ class LocalBackend:
         self._env = home.env.for_commands(home.config.execution.pass_env) | self._marks
         self._env |= {"NIGHTCREW_SCRATCH": str(self._scratch), "PWD": str(self._workdir)}
         self._lingering: list[Process] = []
+        self.enclosure = Enclosure(tenant)
+        self.walls: dict[str, Walls | None] = {}  # by tag. Those under EVERY_COMMAND go before all others
 
     @classmethod
     def admit(cls, home: Home, spec: RunSpec) -> RunSpec:
@@ -41,9 +47,23 @@ class LocalBackend:
     async def execute(
         self, argv: Sequence[str], *, tag: str, timeout: float, stdin: bytes = b"", limit: int = OUTPUT_LIMIT
     ) -> Completed:
-        env = self._env | {"NIGHTCREW_TAG": tag}
+        if not (walls := self.walls.get(EVERY_COMMAND) or self.walls.get(tag)):
+            self.enclosure.trust()
+            return await self._run(Launch([], {}), self._workdir, argv, tag, timeout, stdin, limit)
+        async with self.enclosure.around(walls) as launch:
+            done = await self._run(launch, walls.workdir, argv, tag, timeout, stdin, limit)
+        if tag != "file" or done.exit_code:  # what a file holds is no refusal
+            self.enclosure.explain(walls, done)
+        return done
+
+    async def _run(
+        self, launch: Launch, cwd: Path, argv: Sequence[str], tag: str, timeout: float, stdin: bytes, limit: int
+    ) -> Completed:
+        env = self._env | launch.variables | {"NIGHTCREW_TAG": tag}
         try:
-            process = await Process.start(argv, stdin=stdin, limit=limit, env=env, cwd=self._workdir)
+            process = await Process.start(
+                [*launch.prefix, *argv], stdin=stdin, limit=limit, env=env, cwd=cwd, descriptors=launch.descriptors
+            )
         except OSError as error:
             fault = NightcrewError if self._workdir.is_dir() else BackendError
             raise fault(f"Cannot start a command in {self._workdir}: {error.strerror}.") from None
@@ -69,3 +89,4 @@ class LocalBackend:
             await asyncio.to_thread(kill_marked, self._marks, self._leaders.alive())
             self._leaders.path.unlink(missing_ok=True)
             shutil.rmtree(self._scratch, ignore_errors=True)
+        self.enclosure.close()

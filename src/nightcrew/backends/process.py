@@ -37,6 +37,7 @@ class Process(asyncio.SubprocessProtocol):
         env: Mapping[str, str],
         cwd: Path | None = None,
         receive: Receiver | None = None,
+        descriptors: Sequence[int] = (),
     ) -> "Process":
         """With `receive`, the output goes there and is not kept. Raises OSError."""
         transport, process = await asyncio.get_running_loop().subprocess_exec(
@@ -46,6 +47,7 @@ class Process(asyncio.SubprocessProtocol):
             env=env,
             cwd=cwd,
             start_new_session=True,
+            pass_fds=descriptors,
         )
         process.transport = transport
         if stdin:

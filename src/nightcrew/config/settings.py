@@ -186,6 +186,9 @@ class Modal(Section):
 class Execution(Section):
     backend: str = Field("local", description="local, docker, ssh, singularity, daytona, modal, sandbox or auto.")
     pass_env: Words = Field([], description="Configured secrets that commands may see, by variable name.")
+    walls: Literal["auto", "bubblewrap", "landlock", "none"] = Field(
+        "auto", description="What contains commands on `local`: auto, bubblewrap, landlock or none."
+    )
     docker: Docker = Field(default_factory=Docker)
     sandbox: Sandbox = Field(default_factory=Sandbox)
     ssh: Ssh = Field(default_factory=Ssh)

@@ -167,6 +167,13 @@ class BackendUsed(Note, kind="backend"):
 
 
 @dataclass
+class WallMet(Note, kind="wall"):
+    """A contained command was stopped."""
+
+    option: str | None = None  # the run option that would let it through
+
+
+@dataclass
 class SubagentStarted(Note, kind="subagent"):
     run_id: str
 
