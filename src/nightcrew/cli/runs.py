@@ -52,7 +52,7 @@ def print_runs(home: Home, *conditions: Any, limit: int, json: bool) -> None:
     rows = [
         (
             run.id[:8] if run.id.isalnum() else run.id[:11],
-            status_in_words(run.status, run.reason),
+            status_in_words(run.shown_status, run.reason),
             run.job or (run.parent and f"↳ {run.parent[:8]}"),
             short_time(iso(run.started_at or run.created_at, home.zone)),
             None if run.cost is None else format_cost(run.cost),
@@ -72,8 +72,8 @@ def show(run_id: RunId, json: Json = False) -> None:
         return print_json(described)
     times = {name: getattr(run, f"{name}_at") for name in ("due", "started", "finished")}
     print_fields(
-        {"id": run.id, "status": status_in_words(run.status, run.reason), "error": run.error}
-        | {key: described.get(key) for key in ("job", "parent", "persona", "host", "backend")}
+        {"id": run.id, "status": status_in_words(run.shown_status, run.reason), "error": run.error}
+        | {key: described.get(key) for key in ("job", "retry", "parent", "persona", "host", "backend")}
         | {name: moment and format_time(moment, home.zone) for name, moment in times.items()}
         | {"used": usage_in_words(run, described), "subagents": tree_in_words(described)}
         | {"delivery": "\n".join(map(delivery_in_words, described["deliveries"]))}
