@@ -16,7 +16,9 @@ PROVIDER_KEYS = {
 }
 # Masking a shorter value would garble ordinary text, and it guards nothing.
 _SHORTEST_SECRET = 8
-_SECRET_NAME = re.compile(r"(?i)(api_?key|token|token_id|secret|password|authorization|webhook_url|database_url)$")
+_SECRET_NAME = re.compile(
+    r"(?i)(api_?key|token|token_id|secret|password|authorization|webhook_url|smtp_url|imap_url|database_url)$"
+)
 # A .env that came from another program holds such settings too. Masking them would break every zone and path.
 _SETTING_NAME = re.compile(r"(^|_)(TZ|TIMEZONE|LANG|MODEL|CWD|DIR|HOME)$|^PATH$")
 _SECRET_VARIABLE = re.compile(

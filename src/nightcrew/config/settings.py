@@ -210,14 +210,19 @@ class WebFetch(Section):
 
 
 class Channel(Section):
-    type: str | None = Field(None, description="telegram, discord or slack. Default: the channel's name.")
+    type: str | None = Field(None, description="telegram, discord, slack or email. Default: the channel's name.")
     url: str | None = Field(None, description="An Apprise URL, for any other service.")
-    token: str | None = Field(None, description="The bot's token (Telegram, Slack).")
+    token: str | None = Field(None, description="The bot's token (Telegram, Slack, Discord).")
+    app_token: str | None = Field(None, description="The app-level token for Socket Mode (Slack).")
     chat_id: str | None = Field(None, description="The default chat (Telegram).")
-    allowed_users: Words = Field([], description="The user ids that are heard (Telegram).")
-    channel: str | None = Field(None, description="The default channel (Slack).")
+    allowed_users: Words = Field([], description="The user ids, or mail addresses, that are heard.")
+    channel: str | None = Field(None, description="The default channel (Slack), or its id (Discord).")
     webhook_url: Url | None = Field(None, description="An incoming webhook (Discord, Slack).")
     api_url: Url | None = Field(None, description="Another address for the service's API.")
+    smtp_url: str | None = Field(None, description="Where mail is sent: `smtps://USER:PASSWORD@HOST`.")
+    imap_url: str | None = Field(None, description="Where mail is read: `imaps://USER:PASSWORD@HOST`.")
+    sender: str | None = Field(None, alias="from", description="The address that mail comes from.")
+    to: Names = Field([], description="The default recipients of mail.")
 
 
 class Approvals(Section):

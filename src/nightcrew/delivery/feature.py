@@ -33,6 +33,9 @@ class Delivery(Feature):
     def finished(self, home: Home, run: Run) -> None:
         if run.status == "succeeded" and run.spec.output:
             routes = resolve_routes(run.spec.output, run.spec)
+            if run.reply_to:  # a chat answers in the thread where it was asked, and not also where it began
+                asked_on = Route.of(run.reply_to).channel[0]
+                routes = [route for route in routes if (route.kind, route.channel[0]) != ("notify", asked_on)]
             message = about(run, "result", run.output or "")
             outbox.post(home, routes, message, kind="result", run_id=run.id, suppressed=is_silent(run))
         elif run.status == "failed" and run.background and run.spec.output and not (run.job or run.is_chat):

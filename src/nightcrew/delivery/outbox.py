@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
 from itertools import groupby
 from typing import Any, Literal
@@ -38,6 +38,7 @@ Status = Literal["pending", "sent", "unconfirmed", "failed", "dismissed", "suppr
 _WORST_FIRST: tuple[Status, ...] = ("failed", "pending", "unconfirmed", "dismissed", "suppressed", "sent")
 OWED: tuple[Status, ...] = ("pending", "failed", "unconfirmed")
 ROWS_A_STEP = 200
+EDIT = "edit"  # the kind of a row that changes a message which was sent. It is deleted once done
 log = logging.getLogger("nightcrew.results")
 
 outbox = Table(
@@ -97,6 +98,18 @@ def post(
     return ids
 
 
+def amend(home: Home, run_id: str, message_id: str, rewrite: Callable[[str], str]) -> None:
+    """Give a run's message another text and no buttons, in every chat where it is or will be shown."""
+    chats = (outbox.c.run_id == run_id, outbox.c.part == 0, outbox.c.target.startswith("notify:"))
+    for row in home.db.rows(select(outbox).where(*chats, outbox.c.message["id"].as_string() == message_id)):
+        message = row["message"] | {"text": home.env.mask(rewrite(row["message"]["text"])), "buttons": []}
+        if row["attempts"] == 0:
+            home.db.execute(outbox.update().where(outbox.c.id == row["id"]).values(message=message))
+        else:
+            edit = Message(f"{row['id']} edit", message["title"], message["text"], time.time(), {"edits": row["id"]})
+            post(home, [Route.of(row["target"])], edit, kind=EDIT, run_id=run_id)
+
+
 def _turn(home: Home, route: Route) -> float:
     """In a chat, a message does not overtake those that are waiting out an outage."""
     behind = home.db.value(_FIRST_IN_LINE, {"target": str(route)}) if route.kind == "notify" else None
@@ -111,6 +124,7 @@ def has_due(home: Home, until: float) -> bool:
 
 def deliveries(home: Home, *conditions: ColumnElement[bool], limit: int | None = None) -> list[dict[str, Any]]:
     """The JSON of each delivery that has a part which meets the conditions, newest first."""
+    conditions = (*conditions, outbox.c.kind != EDIT)
     matching = select(outbox.c.id).where(*conditions).group_by(outbox.c.created_at, outbox.c.id)
     chosen = (
         matching.order_by(outbox.c.created_at.desc()).limit(limit) if limit else select(outbox.c.id).where(*conditions)

@@ -5,6 +5,8 @@ import logging
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from dataclasses import replace
+from itertools import chain, cycle
 from typing import Any
 
 from sqlalchemy import ColumnElement, RowMapping, Update, bindparam, func, select
@@ -24,6 +26,7 @@ from nightcrew.runs.spec import this_machine
 LONGEST_PAUSE = 300.0
 LONGEST_ASKED_WAIT = 3600.0  # some services put a timestamp where the seconds belong
 MOST_ATTEMPTS = 900  # three days, at the longest pause
+EDIT_ATTEMPTS = 6  # few, since later messages wait behind it
 FOREGROUND_PATIENCE = 10.0
 log = logging.getLogger(__name__)
 
@@ -118,6 +121,8 @@ class Sender:
         return row
 
     async def _attempt(self, row: RowMapping) -> None:
+        if row["kind"] == box.EDIT:
+            return await self._edit(row)
         try:
             channel = open_channel(self._home, Route.of(row["target"]))
             if row["message"] and not row["payload"] and (branches := getattr(channel, "branches", None)):
@@ -136,6 +141,24 @@ class Sender:
         else:
             self._settle(row, status="sent", error=None, receipt=receipt and str(receipt))
             self._last_sent = time.time()
+
+    async def _edit(self, row: RowMapping) -> None:
+        """It follows its message in the same line. If it cannot be done, the message just stays as it was."""
+        message = Message(**row["message"])
+        parts = select(outbox.c.receipt).where(outbox.c.id == message.facts["edits"]).order_by(outbox.c.part)
+        receipts = self._home.db.values(parts)
+        try:
+            channel = open_channel(self._home, Route.of(row["target"]))
+            if edit := getattr(channel, "edit", None):
+                filler = cycle(channel.split(replace(message, text="…")))
+                for receipt, part in zip(receipts, chain(channel.split(message), filler), strict=False):
+                    if receipt:
+                        await edit(receipt, part)
+        except Exception as error:
+            if isinstance(error, RetryError | UnconfirmedError) and row["attempts"] + 1 < EDIT_ATTEMPTS:
+                return self._postpone(row, RetryError(str(error), getattr(error, "wait", None)))
+            log.info("A message to %s could not be edited: %s", row["target"], self._home.env.mask(str(error)))
+        self._home.db.execute(outbox.delete().where(outbox.c.id == row["id"]))
 
     def _fan_out(self, row: RowMapping, branches: Sequence[Route]) -> None:
         """A message to several recipients becomes a delivery to each, so that one's outage is not the others'."""

@@ -12,7 +12,7 @@ from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text
 
 from nightcrew.errors import ConflictError, NotFoundError, UsageError
 from nightcrew.home import Home
-from nightcrew.policy import audit, grants
+from nightcrew.policy import audit, grants, verdicts
 from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.runs import dispatch, lifecycle, records
 from nightcrew.runs.records import Run
@@ -244,9 +244,28 @@ def _decide(home: Home, approval: Approval, state: State, outcome: str, by: str,
             return find(home, approval.id)
         approval = Approval(**rows[0])
         _record(home, approval, outcome, detail=approval.error or approval.result)
+        if approval.told_at:
+            _amend_notice(home, approval, outcome)
         if wake:
             lifecycle.wake(home, records.get(home, approval.run_id))
     return approval
+
+
+def _amend_notice(home: Home, approval: Approval, outcome: str) -> None:
+    if outcome == "withdrawn" and approval.job_id and records.get(home, approval.root).cancel:
+        return  # a newer slot may have replaced the run, and the one notice then stands for that too
+    told = approval
+    if approval.hit_count > 1:
+        series = (approvals.c.job_id == approval.job_id, approvals.c.told_at == approval.told_at)
+        told = min(newest(home, *series), key=lambda each: each.hit_count)
+    if outcome == "expired":
+        verdict = "**Expired:** nobody answered in time."
+    elif outcome == "withdrawn" or told.args != approval.args:
+        verdict = "**Withdrawn:** the run no longer waits."
+    else:
+        said = approval.error or approval.result
+        verdict = f"**{outcome.title()}** by {approval.decided_by}{f': {said}' if said else '.'}"
+    verdicts.show(home, told.root, told.id, told.tool, verdict)
 
 
 def expire(home: Home, approval: Approval, *, wake: bool = False) -> Approval:

@@ -7,7 +7,7 @@ import time
 from sqlalchemy import func, select
 
 from nightcrew.delivery import outbox
-from nightcrew.delivery.channels import Message, kind_of
+from nightcrew.delivery.channels import Message, is_heard, kind_of
 from nightcrew.delivery.routes import Route, resolve_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
@@ -94,7 +94,7 @@ def _text(home: Home, approval: Approval) -> str:
 
 def _buttons(home: Home, approval: Approval, route: Route) -> list[dict[str, str]]:
     known = route.kind == "notify" and route.channel[0] in home.config.channels
-    if known and kind_of(home, route) in ("slack", "discord"):  # their presses would need a public address
+    if known and kind_of(home, route) in ("slack", "discord", "email") and not is_heard(home, route):
         return [{"label": "Open", "url": f"{home.url}/approvals/{approval.id}"}]
     if approval.is_question:
         options = enumerate(approval.options[:MOST_BUTTONS])

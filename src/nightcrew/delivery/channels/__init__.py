@@ -47,6 +47,7 @@ class Channel(Protocol):
     """Making one raises UsageError if its settings cannot work.
 
     One that stands for several recipients may have `branches`: a route for each, which get the message in its place.
+    One that can change what it has sent has `async edit(receipt, part)`, which also takes the buttons away.
     One that sends files has `file_limit`, in bytes. It gets only the files within that, and the text names the others.
     """
 
@@ -70,6 +71,7 @@ CHANNELS = Registry[type[Channel]](
         "telegram": "nightcrew.delivery.channels.telegram:TelegramChannel",
         "discord": "nightcrew.delivery.channels.discord:DiscordChannel",
         "slack": "nightcrew.delivery.channels.slack:SlackChannel",
+        "email": "nightcrew.delivery.channels.mail:MailChannel",
         "apprise": "nightcrew.delivery.channels.apprise:AppriseChannel",
     },
 )
@@ -91,7 +93,14 @@ def kind_of(home: Home, route: Route) -> str:
     if route.kind != "notify":
         return route.kind
     settings = settings_of(home, route)
-    return settings.type or ("apprise" if settings.url else route.channel[0])
+    return settings.type or ("apprise" if settings.url else "email" if settings.smtp_url else route.channel[0])
+
+
+def is_heard(home: Home, route: Route) -> bool:
+    """Whether the daemon listens to this channel, so that a press or a reply comes back."""
+    settings = settings_of(home, route)
+    needs = {"slack": "app_token", "discord": "token", "telegram": "token", "email": "imap_url"}
+    return bool(settings.allowed_users and getattr(settings, needs.get(kind_of(home, route), "type")))
 
 
 def open_channel(home: Home, route: Route) -> Channel:

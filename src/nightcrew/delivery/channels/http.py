@@ -40,11 +40,13 @@ async def kept_alive() -> AsyncIterator[None]:
         yield
 
 
-async def post(url: str, body: object, headers: dict[str, str] | None = None, **options: Any) -> httpx2.Response:
+async def post(
+    url: str, body: object, headers: dict[str, str] | None = None, *, method: str = "POST", **options: Any
+) -> httpx2.Response:
     """Tells a request that never left from one that may have been acted on. No error names the URL: it may be a key."""
     try:
         async with nullcontext(kept()) if (kept := _kept.get(None)) else _client() as client:
-            return await client.post(url, json=body, headers=headers, **options)
+            return await client.request(method, url, json=body, headers=headers, **options)
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
         raise RetryError(f"Cannot connect to {httpx2.URL(url).host}: {str(error) or type(error).__name__}.") from None
     except httpx2.TransportError as error:

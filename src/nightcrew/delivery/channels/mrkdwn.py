@@ -17,7 +17,7 @@ class _Parser(MarkdownIt):
         return url
 
 
-# Slack has no lists or tables, so those stay as they were typed.
+# Slack has no lists, so those stay as they were typed.
 _PARSER = _Parser("zero").enable(["fence", "heading", "backticks", "emphasis", "strikethrough", "link"])
 
 

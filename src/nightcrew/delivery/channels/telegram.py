@@ -65,6 +65,13 @@ class TelegramChannel:
             raise NightcrewError(f"The group has a new id. Set chat_id to {moved}.")
         raise refusal(response, body.get("description"), details.get("retry_after"))
 
+    async def edit(self, receipt: str, part: Part) -> None:
+        chat, _, message_id = receipt.partition(":")
+        change = part | {"chat_id": chat, "message_id": int(message_id), "reply_markup": {"inline_keyboard": []}}
+        response = await post(self._url.removesuffix("sendMessage") + "editMessageText", change)
+        if not (body := json_of(response)).get("ok"):
+            raise refusal(response, body.get("description"), body.get("parameters", {}).get("retry_after"))
+
 
 def _parts(text: str, entities: list[MessageEntity]) -> list[Part]:
     marked = _unpinged(text, entities)
