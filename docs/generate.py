@@ -77,7 +77,7 @@ def keys_of(model, prefix):
     for name, field in model.model_fields.items():
         inner = section_in(field.annotation)
         if field.description:
-            yield [f"`{prefix}{name}`", default_of(name, field), field.description]
+            yield [f"`{prefix}{field.alias or name}`", default_of(name, field), field.description]
         if inner:
             yield from keys_of(inner, f"{prefix}{name}.{'NAME.' if get_origin(field.annotation) is dict else ''}")
 

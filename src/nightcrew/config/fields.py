@@ -198,7 +198,8 @@ def _unknown_key(holder: type[BaseModel], path: tuple[str | int, ...]) -> Invali
     key = str(path[-1])
     if key[:1].isdigit():
         return InvalidError(path, f"Unknown key. If a comma has split a value, mend that.{_SEPARATORS}")
-    if (start := re.split("[:= ]", key)[0]) in holder.model_fields:
+    known = [field.alias or name for name, field in holder.model_fields.items()]
+    if (start := re.split("[:= ]", key)[0]) in known:
         return InvalidError(path, f"Unknown key. Write `{start}: VALUE`, with a colon and then a space.")
-    meant = get_close_matches(key.lower(), holder.model_fields, n=1, cutoff=0.8)
-    return InvalidError(path, f"Unknown key. {suggest(key, holder.model_fields)}", *meant)
+    meant = get_close_matches(key.lower(), known, n=1, cutoff=0.8)
+    return InvalidError(path, f"Unknown key. {suggest(key, known)}", *meant)
