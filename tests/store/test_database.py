@@ -14,7 +14,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import func, select, text
 from sqlalchemy.exc import IntegrityError
 
-from nightcrew.memory.store import versions
+from nightcrew.memory.versions import versions
 from nightcrew.store.driver import sqlite3
 from nightcrew.store.group_commit import in_shared_commit
 from nightcrew.store.postgres import AsyncConnection
@@ -49,7 +49,7 @@ def test_writers_take_turns_and_a_fault_rolls_back(crew):
 
     def add_next(_):
         with db.write():
-            db.execute(versions.insert().values(namespace="n", version=db.value(count), text="", author="", at=0))
+            db.execute(versions.insert().values(namespace="n", version=db.value(count), author="", at=0))
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(add_next, range(40)))
@@ -66,7 +66,7 @@ def test_in_a_shared_commit_a_write_that_fails_takes_no_other_with_it(crew):
 
     def add(*numbers):
         for number in numbers:
-            db.execute(versions.insert().values(namespace="n", version=number, text="", author="", at=0))
+            db.execute(versions.insert().values(namespace="n", version=number, author="", at=0))
 
     async def together():
         writes = [lambda: add(1), lambda: add(2, 1), lambda: add(3)]
