@@ -26,6 +26,7 @@ FEATURES = (
     "nightcrew.bus.feature:Bus",
     "nightcrew.agent.mcp.feature:McpServers",
     "nightcrew.agent.files:Files",
+    "nightcrew.agent.tools.attach:Attachments",
     "nightcrew.runs.plugins:Plugins",
     "nightcrew.policy.feature:Policy",
     "nightcrew.budget.feature:Budgets",

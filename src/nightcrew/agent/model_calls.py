@@ -5,8 +5,10 @@ import json
 import random
 import time
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise, takewhile
 
+from nightcrew.agent import sight
 from nightcrew.agent.transcript import Transcript
 from nightcrew.agent.window import BYTES_PER_TOKEN, NoRoomError, fit
 from nightcrew.budget import metering
@@ -60,7 +62,7 @@ async def _ask_model(session: Session, transcript: Transcript, name: str) -> Non
             request, size = fit(
                 session.journal, transcript, tools, windows.get(name, client.context_window), max_output_tokens
             )
-            return await _request(session, name, client, request, size)
+            return await sight.show(session, name, request, partial(_request, session, name, client, size=size))
         except NoRoomError as error:
             raise _no_room(client, error.tokens, complaint) from None
         except ModelError as error:

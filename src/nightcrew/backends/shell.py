@@ -4,6 +4,7 @@ Commands and paths are passed as arguments and contents on stdin, so none of the
 """
 
 from dataclasses import dataclass
+from io import BytesIO
 
 from nightcrew.backends.base import OUTPUT_LIMIT, Backend, Completed
 from nightcrew.errors import NightcrewError
@@ -13,6 +14,7 @@ COMMAND_TIMEOUT = 120.0
 COMMAND_LIMIT = 60_000
 KEPT_OUTPUT = 52_000_000  # of each stream of a model's command; past it the middle is lost
 FILE_LIMIT = 10_000_000
+PIECE_BYTES = 4 * 2**20
 
 _SHELL = "shell=$(command -v bash || echo sh)"
 _RUN = 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"'
@@ -32,9 +34,10 @@ PATH = 'case $1 in "~") path=$HOME;; "~/"*) path=$HOME/${1#??};; /*) path=$1;; *
 _IS_FILE = """[ -d "$path" ] && { echo "It is a folder. It holds:"; ls -Ap "$path"; exit 1; } >&2
 [ -e "$path" ] || { echo "There is no such file." >&2; exit 2; }
 [ -f "$path" ] || { echo "It is not a regular file." >&2; exit 1; }"""
-_READ = f"""{PATH}\n{_IS_FILE}
-[ -z "$(find -L "$path" -size "+$2c" 2>/dev/null)" ] || {{ printf %s "It is larger than $3 bytes." >&2; exit 3; }}
-exec head -c "$2" "$path\""""
+_IS_WITHIN_LIMIT = f"""{PATH}\n{_IS_FILE}
+[ -z "$(find -L "$path" -size "+$2c" 2>/dev/null)" ] || {{ printf %s "It is larger than $3 bytes." >&2; exit 3; }}"""
+_READ = f'{_IS_WITHIN_LIMIT}\nexec head -c "$2" "$path"'
+_READ_PIECE = f'{_IS_WITHIN_LIMIT}\nexec dd bs={PIECE_BYTES} skip="$4" count=1 <"$path"'
 _READ_FOREIGN = f"""{PATH}; export LC_ALL=C; grep -a "$(printf '[\\200-\\377]')" "$path" | head -c "$2\""""
 _READ_LINES = f'{PATH}\n{_IS_FILE}\ntail -n "+$2" "$path" | head -n "$3" | head -c "$4"; [ -r "$path" ]'
 # The whole text arrives before the file is touched, so a broken connection leaves the old one.
@@ -69,9 +72,10 @@ async def run(
     timeout: float = COMMAND_TIMEOUT,
     stdin: str = "",
     limit: int = OUTPUT_LIMIT,
+    setup: str = "",
 ) -> Completed:
-    """Run a line in bash, or in sh where there is no bash."""
-    argv = _script(_RUN, _checked(command))
+    """Run a line in bash, or in sh where there is no bash. `setup` is script of our own that comes first."""
+    argv = _script(f"{setup}\n{_RUN}".lstrip(), _checked(command))
     return await backend.execute(argv, tag=tag, timeout=timeout, stdin=stdin.encode(), limit=limit)
 
 
@@ -107,6 +111,18 @@ async def read(backend: Backend, path: str, limit: int = FILE_LIMIT) -> bytes:
     if len(data) > limit:
         raise LargeFileError(f"Cannot read {path}: It is larger than {limit:,} bytes.")
     return data
+
+
+async def read_large(backend: Backend, path: str, limit: int) -> bytes:
+    """In pieces, since a program's output is held several times over on its way here."""
+    data = BytesIO()
+    while data.tell() % PIECE_BYTES == 0:
+        argv = _script(_READ_PIECE, path, limit, f"{limit:,}", data.tell() // PIECE_BYTES)
+        if not data.write(await _on_file(backend, "read", argv, limit=PIECE_BYTES)):
+            break
+        if data.tell() > limit:
+            raise LargeFileError(f"Cannot read {path}: It is larger than {limit:,} bytes.")
+    return data.getvalue()
 
 
 async def read_lines(backend: Backend, path: str, first: int, count: int, limit: int) -> bytes:

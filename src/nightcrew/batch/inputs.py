@@ -43,13 +43,13 @@ def opened(
         raise unknown("format", str(format), FORMATS)
     if path.is_dir():
         raise UsageError(f'{source} is a folder. For its files, give a glob in quotes: "{Path(source, "**/*")}".')
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise UsageError(f"{source} is a workbook, and not a text file. Save the sheet as CSV.")
     if not path.exists() and re.search(r"[*?[]", source):
         if encoding:
             raise UsageError("--encoding is for one input file. Each file of a glob is read in its own encoding.")
         yield _files(source, str(path))
         return
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
+        raise UsageError(f"{source} is a workbook, and not a text file. Save the sheet as CSV.")
     name = "Standard input" if source == "-" else source
     with ExitStack() as stack:
         try:

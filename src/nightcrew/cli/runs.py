@@ -13,6 +13,7 @@ from nightcrew.app import open_home
 from nightcrew.cli.common import Json, Limit, print_fields, print_json, print_table, say, short_time, text_or_stdin
 from nightcrew.cli.options import taking, text
 from nightcrew.cli.run import Detach, report, see_through
+from nightcrew.cli.run_files import files
 from nightcrew.cli.watch import Typewriter, delivery_in_words, log_lines, status_in_words, tree_in_words, usage_in_words
 from nightcrew.errors import unknown
 from nightcrew.home import Home
@@ -76,6 +77,7 @@ def show(run_id: RunId, json: Json = False) -> None:
         | {key: described.get(key) for key in ("job", "retry", "parent", "persona", "host", "backend")}
         | {name: moment and format_time(moment, home.zone) for name, moment in times.items()}
         | {"used": usage_in_words(run, described), "subagents": tree_in_words(described)}
+        | {"files": ", ".join(file["name"] for file in described["files"])}
         | {"delivery": "\n".join(map(delivery_in_words, described["deliveries"]))}
         | {"prompt": run.spec.prompt, "output": run.output}
     )
@@ -97,6 +99,9 @@ def logs(
         return print_json([journal.describe(home, entry) for entry in journal.read(home, run.id)])
     for entry in journal.read(home, run.id):
         print_entry(home, entry)
+
+
+app.command()(files)
 
 
 def print_entry(home: Home, entry: Entry) -> None:

@@ -76,6 +76,9 @@ class Environment:
             masked = [self.mask(item) for item in value]
         return cast(T, masked)
 
+    def reveals(self, data: bytes) -> bool:
+        return any(os.fsencode(secret) in data for secret in self._secrets)
+
 
 def _looks_secret(name: str, value: str) -> bool:
     named_so = (_SECRET_NAME.search(name) or _SECRET_VARIABLE.search(name)) and not _ABOUT_A_SECRET.search(name)

@@ -92,6 +92,7 @@ class Model(Section):
         None, description="Known models need none; 0 declares the model free."
     )
     context_window: Count | None = Field(None, description="In tokens. Default: the known size, else 128,000.")
+    vision: bool = Field(True, description="With false it is sent no images. Otherwise it is, until it refuses them.")
     max_output_tokens: Count = Field(4096, description="The longest reply.")
     request_timeout: Duration = Field(300, description="How long one request may take.")
     settings: Annotated[dict[str, Any], AfterValidator(_for_the_library)] = Field(

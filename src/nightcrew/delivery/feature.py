@@ -1,5 +1,6 @@
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import exists
@@ -9,6 +10,7 @@ from nightcrew.delivery.channels import Message, open_channel
 from nightcrew.delivery.routes import Route, check_routes, resolve_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
+from nightcrew.runs import attachments
 from nightcrew.runs.feature import Feature, Finding
 from nightcrew.runs.lifecycle import id_for
 from nightcrew.runs.records import Run
@@ -36,8 +38,9 @@ class Delivery(Feature):
             if run.reply_to:  # a chat answers in the thread where it was asked, and not also where it began
                 asked_on = Route.of(run.reply_to).channel[0]
                 routes = [route for route in routes if (route.kind, route.channel[0]) != ("notify", asked_on)]
-            message = about(run, "result", run.output or "")
-            outbox.post(home, routes, message, kind="result", run_id=run.id, suppressed=is_silent(run))
+            message = answer(home, run, "result")
+            silent = is_silent(run) and bool(message.text.strip() or not message.files)  # a file alone is a result
+            outbox.post(home, routes, message, kind="result", run_id=run.id, suppressed=silent)
         elif run.status == "failed" and run.background and run.spec.output and not (run.job or run.is_chat):
             routes = [route for route in resolve_routes(run.spec.output, run.spec) if route.kind == "notify"]
             text = f"A run failed ({run.reason}): {clip(run.error or '', 1500)}\n\nSee `nightcrew runs show {run.id}`."
@@ -48,12 +51,11 @@ class Delivery(Feature):
         if not run.reply_to:
             return
         if run.status == "succeeded":
-            kind, text = "reply" if run.result else "result", run.output or ""
+            message = answer(home, run, kind := "reply" if run.result else "result")
         else:
-            kind, text = "reply", f"That {run.status}: {run.error}" if run.error else "Stopped."
-        outbox.post(
-            home, [Route.of(run.reply_to)], about(run, kind, text), kind=kind, run_id=run.id, suppressed=not text
-        )
+            message = about(run, kind := "reply", f"That {run.status}: {run.error}" if run.error else "Stopped.")
+        empty = not (message.text or message.files)
+        outbox.post(home, [Route.of(run.reply_to)], message, kind=kind, run_id=run.id, suppressed=empty)
 
     def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
         ids = list(described)
@@ -89,6 +91,15 @@ def is_silent(run: Run) -> bool:
     """The word counts only as the whole answer of a quiet run, though a model may dress it in Markdown."""
     answer = (run.output or "").strip()
     return not answer or (run.spec.quiet and answer.strip("`*_. \n").upper() in ("[SILENT]", "NO_REPLY"))
+
+
+def answer(home: Home, run: Run, kind: str) -> Message:
+    """The output of the turn that has just ended, with its files in place of the lines that named them."""
+    message = about(run, kind, run.output or "")
+    if not (files := attachments.of_last_turn(home, run.id)):
+        return message
+    text = attachments.MEDIA_LINE.sub(lambda line: "" if line[1] in files else line[0], message.text)
+    return replace(message, text=text.rstrip(), files=list(files.values()))
 
 
 def about(run: Run, kind: str, text: str) -> Message:

@@ -12,13 +12,14 @@ from typing import Any
 from sqlalchemy import ColumnElement, RowMapping, Update, bindparam, func, select
 
 from nightcrew.delivery import outbox as box
-from nightcrew.delivery.channels import Channel, Message, RetryError, UnconfirmedError, open_channel
-from nightcrew.delivery.files import within_limit
+from nightcrew.delivery.channels import Channel, Message, Part, RetryError, UnconfirmedError, open_channel
+from nightcrew.delivery.files import FileRefusedError, where_to_get, within_limit
 from nightcrew.delivery.outbox import IN_LINE, TO_SEND, outbox
 from nightcrew.delivery.routes import Route, parse_routes
 from nightcrew.errors import NightcrewError, StoreError, UsageError
 from nightcrew.home import Home
 from nightcrew.runs import owners, records
+from nightcrew.runs.blobs import Blob
 from nightcrew.runs.feature import features
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import this_machine
@@ -129,7 +130,7 @@ class Sender:
                 return self._fan_out(row, branches)
             if row["owner"] and row["payload"] and not channel.repeatable:
                 raise UnconfirmedError("The process ended while it was sending this.")
-            receipt = await channel.send(row["payload"] or self._split(row, channel), again=row["attempts"] > 0)
+            receipt = await _send(channel, row["payload"] or self._split(row, channel), row)
         except StoreError:
             raise
         except UnconfirmedError as error:
@@ -228,6 +229,14 @@ class Sender:
     def _update(self, row: RowMapping, **columns: Any) -> None:
         if not self._home.db.execute(_update_of(row).where(outbox.c.owner == owners.me(self._home)).values(columns)):
             raise StoreError(f"Delivery {row['id']} has moved to another worker.")
+
+
+async def _send(channel: Channel, part: Part, row: RowMapping) -> str | None:
+    try:
+        return await channel.send(part, again=row["attempts"] > 0)
+    except FileRefusedError:
+        text = where_to_get([Blob(**part["file"])], row["run_id"])
+        return await channel.send(channel.split(Message(row["id"], "nightcrew", text, time.time()))[0], again=False)
 
 
 def _connection_to(route: Route) -> AbstractAsyncContextManager[None]:

@@ -8,11 +8,12 @@ import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from nightcrew.errors import UsageError
-from nightcrew.text import decode, read_bytes
+from nightcrew.text import FILE_LIMIT, decode, read_bytes, read_text
 
 SIZE_LIMIT = 50 * 2**20
 PAGE_LIMIT = 2000
@@ -63,6 +64,9 @@ class Pages:
     more: str = "[more follows, from offset {page}]"
 
 
+WHOLE = Pages(text_bytes=FILE_LIMIT, images=40, more="[The pages from {page} on did not fit, and are left out.]")
+
+
 def signature(data: bytes) -> str | None:
     return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data[:HEAD_BYTES], re.DOTALL)), None)
 
@@ -80,14 +84,26 @@ def media_type(data: bytes, name: str) -> str:
     return named if named and not packed and named not in _SIGNATURES else kind or "application/octet-stream"
 
 
+def check(path: Path) -> None:
+    """Refuse what can be told at once: a file that is missing, too large, or neither a document nor text."""
+    with suppress(OSError), path.open("rb") as file:
+        if is_document(file.read(HEAD_BYTES), path.name):
+            return _check_size(file.seek(0, os.SEEK_END), str(path))
+    read_text(path)
+
+
+def _check_size(size: int, name: str) -> None:
+    if size > SIZE_LIMIT:
+        raise UnreadableError(f"Cannot read {name}: It is larger than the limit of 50 MB. Split it.")
+
+
 def load(path: Path) -> bytes:
     return read_bytes(path, SIZE_LIMIT)
 
 
 async def read(data: bytes, name: str, pages: Pages | None = None) -> list[Content]:
     """An image, PDF, DOCX or XLSX as text and scaled images. Plain text comes whole. Raises UnreadableError."""
-    if len(data) > SIZE_LIMIT:
-        raise UnreadableError(f"Cannot read {name}: It is larger than the limit of 50 MB. Split it.")
+    _check_size(len(data), name)
     if signature(data):
         return await asyncio.get_running_loop().run_in_executor(_readers, _convert, data, name, pages or Pages())
     if is_document(data, name):

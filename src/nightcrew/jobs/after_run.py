@@ -3,13 +3,13 @@
 import time
 
 from nightcrew.delivery import outbox
-from nightcrew.delivery.feature import about, is_silent
+from nightcrew.delivery.feature import about, answer, is_silent
 from nightcrew.delivery.routes import resolve_routes
 from nightcrew.home import Home
 from nightcrew.jobs import jobs, slots
 from nightcrew.jobs.commands import CUT_SHORT
 from nightcrew.jobs.jobs import Job
-from nightcrew.runs import journal
+from nightcrew.runs import attachments, journal
 from nightcrew.runs.entries import GatePassed, TurnEnd, UserMessage
 from nightcrew.runs.origins import JobSlot
 from nightcrew.runs.records import Run
@@ -45,7 +45,7 @@ def after_chat_turn(home: Home, run: Run) -> None:
     if run.status in ("succeeded", "failed") and message and message.job and (job := jobs.get(home, message.job)):
         if run.status == "succeeded":
             routes = [route for route in resolve_routes(job.spec.run.output, job.spec.run) if route.kind != "log"]
-            outbox.post(home, routes, about(run, "result", run.output or ""), kind="result", run_id=run.id)
+            outbox.post(home, routes, answer(home, run, "result"), kind="result", run_id=run.id)
         _take_stock(home, job, run)
 
 
@@ -79,7 +79,9 @@ def _take_stock(home: Home, job: Job, run: Run) -> None:
         key = f"job {follower.id} after {run.id} {job.conversation and run.epoch}"
         with slots.unit(home, follower, key, now):
             if follower.status == "active" and now <= follower.spec.ends_at:
-                slots.fill(home, follower, key, now, input=output)
+                slots.fill(
+                    home, follower, key, now, input=output, files=list(attachments.of_last_turn(home, run.id).values())
+                )
 
 
 def _count_failure(home: Home, job: Job, run: Run) -> None:

@@ -4,6 +4,7 @@ import hashlib
 
 from nightcrew.backends import shell
 from nightcrew.backends.base import Completed, backend_of
+from nightcrew.jobs import script_files
 from nightcrew.runs import blobs
 from nightcrew.runs.entries import GatePassed, Intent, ScriptOutput, every, last
 from nightcrew.runs.origins import JobSlot
@@ -55,23 +56,33 @@ async def run_script(session: Session) -> str:
     journal, backend, spec = session.journal, backend_of(session), session.spec
     turn = journal.turn()
     if done_before := last(ScriptOutput, turn):
+        await script_files.collect(session, done_before.stdout)
         return done_before.stdout
     if last(Intent, turn):
         await backend.kill("script")
         raise Failed("script", CUT_SHORT)
     session.checkpoint()
+    await script_files.hand_over(session)
     journal.add(Intent("script"))
     journal.note(f"$ {spec.script}")
     stdin = spec.origin.input or "" if isinstance(spec.origin, JobSlot) else ""
     limit = spec.timeout + 1  # the run's own limit comes first
-    done = await shell.run(backend, str(spec.script), tag="script", timeout=limit, stdin=stdin, limit=SCRIPT_BYTES)
+    done = await shell.run(
+        backend,
+        str(spec.script),
+        tag="script",
+        timeout=limit,
+        stdin=stdin,
+        limit=SCRIPT_BYTES,
+        setup=script_files.SETUP,
+    )
     output = str(done.stdout).rstrip()
     if done.exit_code != 0:
         raise Failed("script", f"The script {_account(done, limit)}", output)
     said = clip(str(done.stderr).rstrip(), ERROR_TEXT)
     journal.add(ScriptOutput("The script exited 0." + (said and f" On stderr: {said}"), output))
-    if spec.check:  # otherwise the run's end follows at once, and shares its commit
-        journal.commit()
+    journal.commit()
+    await script_files.collect(session, output)
     return output
 
 

@@ -112,7 +112,7 @@ def _acts_of(name: str, subject: str, args: dict[str, Any], changes: bool) -> li
     if name in (READ, *WRITES):
         return [FileUse(name, subject, changes=name != READ)]
     if name != SHELL:
-        attached = args.get("context_files") if name == "spawn_subagent" else None
+        attached = {"spawn_subagent": args.get("context_files"), "attach_file": args.get("path")}.get(name)
         files = attached if isinstance(attached, list) else [attached] if attached else []
         return [Act(name, subject, changes), *(FileUse(READ, str(path), changes=False) for path in files)]
     if len(subject) > COMMAND_LIMIT:

@@ -11,14 +11,15 @@ from nightcrew.errors import UsageError
 TOOLS = (
     *("shell_exec", "shell_status", "read_file", "write_file", "edit_file", "web_fetch", "skill_read"),
     *("memory_read", "memory_write", "ask_human", "report_failure", "output_read", "spawn_subagent"),
+    "attach_file",
     *("cron_create", "cron_list", "cron_delete", "bus_send", "bus_broadcast", "bus_peers", "bus_drain"),
     *("remote_delegate_task", "remote_worker_status", "remote_worker_result", "remote_worker_cancel"),
 )
 _FORM = re.compile(r"([\w.*?-]+)\s*(?:\((.+)\))?", re.DOTALL)
 _HAL0 = {
     "shell.*": ("shell_exec", "shell_status"),
-    "files.*": ("read_file", "write_file", "edit_file"),
-    "files.read.*": ("read_file",),
+    "files.*": ("read_file", "attach_file", "write_file", "edit_file"),
+    "files.read.*": ("read_file", "attach_file"),
     "files.write.*": ("write_file", "edit_file"),
     "memory.*": ("memory_read", "memory_write"),
     "memory.read.*": ("memory_read",),

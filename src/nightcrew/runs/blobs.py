@@ -4,8 +4,10 @@ A table keeps a blob by having a `blob_key` column. A blob that no row refers to
 """
 
 import hashlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from sqlalchemy import (
     Column,
@@ -95,6 +97,20 @@ def stream(home: Home, blob: Blob) -> Iterator[bytes]:
 
 def read(home: Home, blob: Blob) -> bytes:
     return b"".join(stream(home, blob))
+
+
+def save(home: Home, blob: Blob, path: Path) -> None:
+    """A reader, or a crash, sees the whole file or none. Raises OSError."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".{os.urandom(8).hex()}.part")
+    try:
+        with draft.open("xb") as file:
+            file.writelines(stream(home, blob))
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def as_text(home: Home, part: Part) -> str:

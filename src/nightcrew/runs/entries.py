@@ -162,6 +162,14 @@ class ScriptOutput(Note, kind="script"):
 
 
 @dataclass
+class FileAttached(Note, kind="file"):
+    """It goes out with the result."""
+
+    file: Blob
+    source: str  # its path, or who passed it on
+
+
+@dataclass
 class BackendUsed(Note, kind="backend"):
     backend: str
 

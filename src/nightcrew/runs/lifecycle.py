@@ -14,13 +14,12 @@ from nightcrew.home import Home
 from nightcrew.runs import blobs, dispatch, journal, owners
 from nightcrew.runs.entries import TurnEnd, UserMessage, dump, load
 from nightcrew.runs.feature import features
-from nightcrew.runs.origins import BatchItem
+from nightcrew.runs.origins import BatchItem, JobSlot
 from nightcrew.runs.outcome import FINAL, OPEN, Outcome
 from nightcrew.runs.records import ENDING, Run, get
 from nightcrew.runs.spec import RunSpec, this_machine
 from nightcrew.runs.tables import events, inbox, runs
 from nightcrew.runs.views import last_turn
-from nightcrew.text import read_text
 
 _INSERT = runs.insert().returning(runs)
 _UPDATE = runs.update().where(runs.c.id == bindparam("run_id")).returning(runs)
@@ -50,8 +49,7 @@ def admit(home: Home, spec: RunSpec) -> RunSpec:
     if not spec.prompt.strip() and not spec.script:
         raise UsageError("The prompt is empty. Say what the agent should do.")
     for name in spec.context:
-        if not documents.is_document(documents.load(spec.local_path(name)), name):
-            read_text(spec.local_path(name))
+        documents.check(spec.local_path(name))
     for feature in features(home, spec.executor):
         spec = feature.admit(home, spec)
     return spec
@@ -104,7 +102,7 @@ def _insert(home: Home, spec: RunSpec, key: str | None, **columns: Any) -> Run:
         if row is None:
             fresh = {"id": run_id, "root": run_id, "spec": stored, "queue": spec.queue, "created_at": time.time()}
             row = home.db.rows(_INSERT, fresh | columns)[0]
-            for file in spec.files:
+            for file in [*spec.files, *(spec.origin.files if isinstance(spec.origin, JobSlot) else ())]:
                 blobs.keep(home, run_id, file.sha256)
             _notify(home, Run.of(row))
             dispatch.announce(home, Run.of(row))

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from nightcrew.config.fields import Strict
+from nightcrew.runs.blobs import Blob
 
 
 class _Origin(Strict):
@@ -31,6 +32,7 @@ class JobSlot(_Origin):
     when_changed: str | None = None
     input: str | None = None  # what the webhook or the job before brought
     source: str | None = None  # where `input` came from, if that is outside
+    files: list[Blob] = []  # what the job before attached
 
 
 class BatchItem(_Origin):

@@ -1,6 +1,7 @@
 """A connection to one entry of `mcp_servers`. Importing this takes a second."""
 
 import asyncio
+import base64
 import logging
 import os
 import tempfile
@@ -16,7 +17,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from nightcrew.agent.mcp.servers import settings_of
 from nightcrew.home import Home
-from nightcrew.runs.tools import ToolError, as_text
+from nightcrew.runs.tools import Parts, ToolError, as_text
 from nightcrew.text import one_line
 from nightcrew.units import format_duration
 
@@ -62,8 +63,8 @@ class Connection:
         if self._holder:
             await asyncio.wait([self._holder])
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> str:
-        """The result as text. Raises ToolError."""
+    async def call(self, tool: str, arguments: dict[str, Any]) -> Parts:
+        """Raises ToolError."""
         if self._client is None:
             raise DeadServerError(f"The MCP server '{self.name}' is gone: {self._fault}.")
         try:
@@ -77,10 +78,12 @@ class Connection:
                 raise ToolError(f"The MCP server '{self.name}' refused the call: {error.message}") from None
             why = self._in_words(error)
             raise DeadServerError(f"The MCP server '{self.name}' is gone: {why}. It may have acted.") from None
-        text = "\n".join(map(_block_as_text, result.content)) or as_text(result.structured_content or "")
+        parts = Parts([part for block in result.content for part in await _content(block, tool)])
+        if not str(parts):
+            parts = Parts([as_text(result.structured_content or "")])
         if result.is_error:
-            raise ToolError(text or "The tool failed, and gave no reason.")
-        return text
+            raise ToolError(str(parts) or "The tool failed, and gave no reason.")
+        return parts
 
     async def _hold(self) -> None:
         with tempfile.TemporaryFile("a+") as self._stderr:
@@ -137,10 +140,22 @@ class Connection:
         return one_line(self._home.env.mask("; ".join(causes)), 400).rstrip(".")
 
 
-def _block_as_text(block: types.ContentBlock) -> str:
+async def _content(block: types.ContentBlock, tool: str) -> list[Content]:
     match block:
         case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
-            return text
+            return [text]
         case types.ResourceLink():
-            return f"[{block.name}: {block.uri}]"
-    return f"[{block.type} content, which cannot be shown]"
+            return [f"[{block.name}: {block.uri}]"]
+        case types.ImageContent(data=data):
+            return await _file(data, tool)
+        case types.EmbeddedResource(resource=types.BlobResourceContents(blob=data, uri=uri)):
+            return await _file(data, str(uri))
+    return [f"[{block.type} content, which cannot be shown]"]
+
+
+async def _file(encoded: str, name: str) -> list[Content]:
+    """The call has acted by now, so a file that cannot be read is no failure of it."""
+    try:
+        return await documents.read(base64.b64decode(encoded), name, documents.WHOLE)
+    except (documents.UnreadableError, ValueError) as error:
+        return [f"[A file is left out. {error}]"]

@@ -14,7 +14,7 @@ from nightcrew.errors import NightcrewError
 from nightcrew.runs.entries import Note
 from nightcrew.runs.feature import toolbox
 from nightcrew.runs.session import Call, Effect, Session
-from nightcrew.runs.tools import ToolError
+from nightcrew.runs.tools import Parts, ToolError
 from nightcrew.text import clip, one_line
 
 DESCRIPTION_LIMIT = 2_000
@@ -38,7 +38,7 @@ class McpTool:
         if fault:
             raise ToolError(f"{'.'.join(map(str, fault.path)) or 'The arguments'}: {one_line(fault.message, 300)}.")
 
-    async def run(self, call: Call) -> str:
+    async def run(self, call: Call) -> Parts:
         return await self.connection.call(self.own_name, call.args)
 
 

@@ -4,13 +4,15 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from nightcrew import documents
 from nightcrew.agent.subagents import tree
 from nightcrew.backends import shell
 from nightcrew.backends.base import backend_of
 from nightcrew.backends.routing import for_subagent, workdir_for
 from nightcrew.config.fields import Timeout
+from nightcrew.documents import SIZE_LIMIT
 from nightcrew.errors import NotFoundError, unknown
-from nightcrew.runs import lifecycle, records
+from nightcrew.runs import attachments, blobs, lifecycle, records
 from nightcrew.runs.entries import SubagentParked, SubagentStarted
 from nightcrew.runs.origins import Parent
 from nightcrew.runs.outcome import Parked
@@ -43,13 +45,17 @@ async def spawn_subagent(
         child = records.get(session.home, child_id)
     except NotFoundError:
         spec = _spec(call, prompt, backend, model, max_iterations, timeout)
-        origin = Parent(depth=tree.depth_of(session.spec) + 1, files=await _read(session, context_files or []))
-        child = _submit(session, child_id, spec.but(origin=origin))
+        texts, others = await _read(session, context_files or [])
+        origin = Parent(depth=tree.depth_of(session.spec) + 1, files=texts)
+        child = _submit(session, child_id, spec.but(origin=origin), others)
     child = await _see_through(session, child)
     result = {"output": shorten(session, child.output or "", OUTPUT_LIMIT), "tool_calls": child.tool_calls}
     result |= {"exit_status": child.status, "run_id": child.id}
     if child.status != "succeeded":
         raise ToolError(as_text(result | {"reason": child.reason, "error": child.error}))
+    for file in attachments.of_run(session.home, child.id):
+        passed = attachments.pass_on(session, file, f"subagent {child.id}: {file.name}")
+        session.remarks.append(f"The subagent's file {passed.name} goes with your result.")
     return result
 
 
@@ -73,27 +79,31 @@ def _spec(
     )
 
 
-async def _read(session: Session, paths: list[str]) -> list[str]:
-    """Policy has judged each as a `read_file`, in its decision on the call."""
-    files, room = [], FILE_LIMIT
+async def _read(session: Session, paths: list[str]) -> tuple[list[str], dict[str, bytes]]:
+    """The texts, and the documents. Policy has judged each as a `read_file`, in its decision on the call."""
+    files, room, others = [], FILE_LIMIT, dict[str, bytes]()
     if paths and "read_file" not in session.tools:
         raise ToolError("This run may not read files, so it cannot pass any on. Put the text in the prompt.")
     if len(paths) > CONTEXT_FILES:
         raise ToolError(f"That is more than the limit of {CONTEXT_FILES} context files.")
     for path in paths:
-        data = await shell.read(backend_of(session), path, FILE_LIMIT)
+        data = await shell.read_large(backend_of(session), path, SIZE_LIMIT - sum(map(len, others.values())))
+        if documents.is_document(data, path):
+            others[path] = data
+            continue
         if (room := room - len(data)) < 0:
             raise ToolError(f"The context files are larger than the limit of {FILE_LIMIT:,} bytes together.")
         files.append(f'<file path="{path}">\n{decode(data, path)}\n</file>')
-    return files
+    return files, others
 
 
-def _submit(session: Session, child_id: str, spec: RunSpec) -> Run:
+def _submit(session: Session, child_id: str, spec: RunSpec, files: dict[str, bytes]) -> Run:
     home, parent = session.home, session.run
     with session.journal.transaction():
         if tree.size(home, parent.root) >= (limit := home.config.limits.subagents_per_run):
             raise ToolError(f"This run has had its {limit} subagents (limits.subagents_per_run). Do the rest yourself.")
         session.journal.add(SubagentStarted(f"Subagent {child_id[:8]}: {one_line(spec.prompt, 80)}", child_id))
+        spec = spec.but(files=[blobs.store(home, data, path) for path, data in files.items()])
         return lifecycle.submit(home, spec, background=False, id=child_id, parent=parent.id, root=parent.root)
 
 

@@ -4,9 +4,10 @@ import re
 from codecs import BOM_UTF16_LE
 from itertools import accumulate
 
+from nightcrew import documents
 from nightcrew.backends import shell
 from nightcrew.backends.base import Backend
-from nightcrew.runs.tools import ToolError
+from nightcrew.runs.tools import Parts, ToolError
 from nightcrew.text import encoding_of
 
 PAGE_BYTES = 40_000
@@ -14,13 +15,17 @@ _LINE_END = r"(?<!\r)\r*\n"
 _UNREADABLE = "[\udc80-\udcff\ufffd]"
 
 
-async def page(backend: Backend, path: str, first: int, limit: int) -> str:
-    """Lines are counted as `grep -n` counts them, so a \\r inside one starts no other."""
+async def page(backend: Backend, path: str, first: int, limit: int) -> str | Parts:
+    """A document counts in pages. Lines are counted as `grep -n` does, so a \\r inside one starts no other."""
     try:
         data = await shell.read(backend, path)
+        if documents.is_document(data, path):
+            return await _pages(data, path, first, limit)
         text, skipped = _decoded(data, _codec(data), path), first - 1
         line_end = _line_end(text)
     except shell.LargeFileError:
+        if documents.is_document(await shell.read_lines(backend, path, 1, 9, documents.HEAD_BYTES), path):
+            return await _pages(await shell.read_large(backend, path, documents.SIZE_LIMIT), path, first, limit)
         data = await shell.read_lines(backend, path, first, limit + 1, 2 * PAGE_BYTES)
         codec = _codec(data if data.isascii() else await shell.read_foreign_lines(backend, path))
         text, skipped, line_end = _decoded(data, codec, path), 0, _LINE_END
@@ -35,6 +40,10 @@ async def page(backend: Backend, path: str, first: int, limit: int) -> str:
         return b"".join(shown[:count]).decode() + more
     start = shown[0][:PAGE_BYTES].decode(errors="ignore")
     return f"{start}\n[this line goes on; read the rest of it with the shell]\n{more}".rstrip()
+
+
+async def _pages(data: bytes, path: str, first: int, limit: int) -> Parts:
+    return Parts(await documents.read(data, path, documents.Pages(first, limit, PAGE_BYTES)))
 
 
 async def edit(backend: Backend, path: str, old: str, new: str) -> None:

@@ -19,18 +19,18 @@ from nightcrew.runs.outcome import Failed
 from nightcrew.runs.outputs import shorten
 from nightcrew.runs.session import Call, Session, Tool
 from nightcrew.runs.spec import ALWAYS_OFFERED, RunSpec
-from nightcrew.runs.tools import FunctionTool, ToolError, tool
+from nightcrew.runs.tools import FunctionTool, Parts, ToolError, tool
 from nightcrew.text import clip
 
 STATUS_WAIT = 10.0
 Positive = Annotated[int, Field(ge=1)]
 
 
-def _outlasts_a_cut(function: Callable[..., Awaitable[str]]) -> Callable[..., Awaitable[str]]:
+def _outlasts_a_cut(function: Callable[..., Awaitable[object]]) -> Callable[..., Awaitable[object]]:
     """A model can check what became of a command that was cut off, so that does not end its run."""
 
     @wraps(function)
-    async def told(**arguments: Any) -> str:
+    async def told(**arguments: Any) -> object:
         try:
             return await function(**arguments)
         except SeveredError as error:
@@ -86,8 +86,10 @@ async def shell_status(call: Call, id: str) -> str:
 
 @tool("read")
 @_outlasts_a_cut
-async def read_file(call: Call, path: str, offset: Annotated[int, Field(ge=0)] = 1, limit: Positive = 2000) -> str:
-    """Read `limit` lines of a text file, from line `offset`."""
+async def read_file(
+    call: Call, path: str, offset: Annotated[int, Field(ge=0)] = 1, limit: Positive = 2000
+) -> str | Parts:
+    """Read `limit` lines from `offset`; of a PDF, DOCX or XLSX, pages. Also shows images."""
     return await files.page(backend_of(call.session), path, max(offset, 1), limit)
 
 

@@ -1,14 +1,17 @@
 """Discord, as a bot or through a webhook."""
 
+import json
 from typing import Any
 
 import httpx2
 
 from nightcrew.delivery.channels import Message, Part, required, settings_of
-from nightcrew.delivery.channels.http import fenced_pieces, json_of, post, refusal
+from nightcrew.delivery.channels.http import fenced_pieces, json_of, post, refusal, upload
 from nightcrew.delivery.channels.tables import without_tables
+from nightcrew.delivery.files import file_parts
 from nightcrew.delivery.routes import Route
 from nightcrew.home import Home
+from nightcrew.runs.blobs import Blob
 
 TEXT_LIMIT = 2000
 BUTTONS_A_ROW = 5
@@ -24,9 +27,11 @@ def bot_api(home: Home, route: Route) -> tuple[str, dict[str, str]]:
 
 class DiscordChannel:
     repeatable = False
+    file_limit = 10 * 2**20  # on a server without boosts
 
     def __init__(self, home: Home, route: Route) -> None:
         settings, (_, target, thread) = settings_of(home, route), route.channel
+        self._home = home
         self._headers: dict[str, str] = {}
         if settings.token and (thread or target or settings.channel or not settings.webhook_url):
             api, self._headers = bot_api(home, route)
@@ -42,13 +47,19 @@ class DiscordChannel:
         parts: list[Part] = [
             {"content": piece, "allowed_mentions": {"parse": []}}
             for piece in fenced_pieces(without_tables(message.text) + links, TEXT_LIMIT)
+            if piece.strip() or not message.files
         ]
         if self._headers and (rows := _button_rows(message)):
             parts[-1]["components"] = rows
-        return parts
+        return parts + file_parts(message)
 
     async def send(self, part: Part, *, again: bool) -> str | None:
-        body = answer_of(await post(self._url, part, self._headers))
+        if "file" in part:
+            form = {"payload_json": json.dumps({"attachments": [{"id": 0, "filename": part["file"]["name"]}]})}
+            response = await upload(self._home, self._url, "files[0]", Blob(**part["file"]), form, self._headers)
+        else:
+            response = await post(self._url, part, self._headers)
+        body = answer_of(response)
         return f"{body.get('channel_id')}:{body.get('id')}"
 
     async def edit(self, receipt: str, part: Part) -> None:

@@ -10,10 +10,14 @@ from typing import Any
 import httpx2
 
 from nightcrew.delivery.channels import RetryError, UnconfirmedError
+from nightcrew.delivery.files import FileRefusedError, on_disk
 from nightcrew.errors import NightcrewError
+from nightcrew.home import Home
+from nightcrew.runs.blobs import Blob
 from nightcrew.text import one_line
 
 TIMEOUT = httpx2.Timeout(20, connect=10)
+UPLOAD_TIMEOUT = httpx2.Timeout(180, connect=10)
 _kept: ContextVar[Callable[[], httpx2.AsyncClient]] = ContextVar("kept")
 
 
@@ -51,6 +55,18 @@ async def post(
         raise RetryError(f"Cannot connect to {httpx2.URL(url).host}: {str(error) or type(error).__name__}.") from None
     except httpx2.TransportError as error:
         raise UnconfirmedError(f"It was sent, but no answer came ({type(error).__name__}).") from None
+
+
+async def upload(
+    home: Home, url: str, field: str, file: Blob, form: dict[str, Any], headers: dict[str, str] | None = None
+) -> httpx2.Response:
+    """Post a file as a form does."""
+    with on_disk(home, file) as path, path.open("rb") as content:
+        files = {field: (file.name, content, file.media_type)}
+        response = await post(url, None, headers, data=form, files=files, timeout=UPLOAD_TIMEOUT)
+    if response.status_code == 413:
+        raise FileRefusedError("It is too large.")
+    return response
 
 
 def json_of(response: httpx2.Response) -> dict[str, Any]:

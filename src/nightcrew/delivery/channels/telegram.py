@@ -3,16 +3,20 @@
 import re
 from typing import Any
 
+import httpx2
 from telegramify_markdown import MessageEntity, convert, split_entities
 
 from nightcrew.delivery.channels import Message, Part, required, settings_of
-from nightcrew.delivery.channels.http import json_of, post, refusal, utf16_length
+from nightcrew.delivery.channels.http import json_of, post, refusal, upload, utf16_length
+from nightcrew.delivery.files import FileRefusedError, file_parts
 from nightcrew.delivery.routes import Route
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
+from nightcrew.runs.blobs import Blob
 
 TEXT_LIMIT = 4096
 ENTITY_LIMIT = 100
+PHOTO_LIMIT = 10 * 2**20
 # Outside code, the converter would drop these as an HTML tag, a spoiler or a formula.
 _SWALLOWED = re.compile(r"(?s)(?P<code>```.*?(?:```|$)|`[^`\n]+`)|<|\$|\|(?=\|)")
 
@@ -25,15 +29,18 @@ def bot_url(home: Home, route: Route) -> str:
 
 class TelegramChannel:
     repeatable = False
+    file_limit = 50 * 2**20
 
     def __init__(self, home: Home, route: Route) -> None:
         settings, (_, chat, thread) = settings_of(home, route), route.channel
-        self._url = f"{bot_url(home, route)}/sendMessage"
+        self._home, self._bot = home, bot_url(home, route)
         self._address: dict[str, Any] = {"chat_id": required(chat or settings.chat_id, route, "chat_id")}
         if thread:
             self._address["message_thread_id"] = int(thread) if thread.isdigit() else thread
 
     def split(self, message: Message) -> list[Part]:
+        if message.files and not message.text.strip():
+            return file_parts(message)
         source = _SWALLOWED.sub(lambda found: found["code"] or f"&#{ord(found[0])};", message.text)
         text, entities = convert(source, latex_escape=False)
         if not text.strip():
@@ -45,16 +52,11 @@ class TelegramChannel:
                 for b in message.buttons
             ]
             parts[-1]["reply_markup"] = {"inline_keyboard": [row[start : start + 3] for start in range(0, len(row), 3)]}
-        return parts
+        return parts + file_parts(message)
 
     async def send(self, part: Part, *, again: bool) -> str:
-        response = await post(self._url, self._address | part)
+        response = await (self._send_file(Blob(**part["file"])) if "file" in part else self._send_text(part))
         body = json_of(response)
-        if response.status_code == 400 and re.search(r"(?i)entit|url", body.get("description", "")):
-            response = await post(
-                self._url, self._address | part | {"entities": _unpinged(part["text"], [])[:ENTITY_LIMIT]}
-            )
-            body = json_of(response)
         if body.get("ok"):
             result = body.get("result", {})
             return f"{result.get('chat', {}).get('id', self._address['chat_id'])}:{result.get('message_id')}"
@@ -68,9 +70,24 @@ class TelegramChannel:
     async def edit(self, receipt: str, part: Part) -> None:
         chat, _, message_id = receipt.partition(":")
         change = part | {"chat_id": chat, "message_id": int(message_id), "reply_markup": {"inline_keyboard": []}}
-        response = await post(self._url.removesuffix("sendMessage") + "editMessageText", change)
+        response = await post(f"{self._bot}/editMessageText", change)
         if not (body := json_of(response)).get("ok"):
             raise refusal(response, body.get("description"), body.get("parameters", {}).get("retry_after"))
+
+    async def _send_text(self, part: Part) -> httpx2.Response:
+        response = await post(url := f"{self._bot}/sendMessage", self._address | part)
+        if response.status_code == 400 and re.search(r"(?i)entit|url", json_of(response).get("description", "")):
+            return await post(url, self._address | part | {"entities": _unpinged(part["text"], [])[:ENTITY_LIMIT]})
+        return response
+
+    async def _send_file(self, file: Blob) -> httpx2.Response:
+        if not file.size:
+            raise FileRefusedError("It is empty.")
+        if file.media_type in ("image/png", "image/jpeg") and file.size <= PHOTO_LIMIT:
+            response = await upload(self._home, f"{self._bot}/sendPhoto", "photo", file, self._address)
+            if response.status_code != 400:  # as for a very long one, which may still go as a document
+                return response
+        return await upload(self._home, f"{self._bot}/sendDocument", "document", file, self._address)
 
 
 def _parts(text: str, entities: list[MessageEntity]) -> list[Part]:

@@ -1,14 +1,17 @@
 from collections.abc import AsyncIterator
 from typing import Annotated
+from urllib.parse import quote
 
 from fastapi import Depends, Header
+from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 from nightcrew.config.fields import parse
+from nightcrew.errors import unknown
 from nightcrew.home import Home
 from nightcrew.jobs import jobs
 from nightcrew.models import catalog
-from nightcrew.runs import follow, journal, lifecycle, records, views
+from nightcrew.runs import attachments, blobs, follow, journal, lifecycle, records, views
 from nightcrew.runs.origins import Person
 from nightcrew.runs.outcome import Status
 from nightcrew.runs.records import Run
@@ -17,6 +20,7 @@ from nightcrew.runs.tables import runs
 from nightcrew.server.api.common import RUN_FIELDS, Here, Json, Limit, Options, fields_of, filled, routes, workspace
 from nightcrew.server.errors import named_in_body
 
+BYTES = "application/octet-stream"
 router = routes("runs", "/api/runs")
 NewRun = Annotated[Json, Options("NewRun", fields_of(RunSpec, ["prompt"]) | RUN_FIELDS, ["prompt"])]
 Reply = Annotated[Json, Options("Reply", {"text": fields_of(RunSpec, ["prompt"])["prompt"]}, ["text"])]
@@ -76,6 +80,25 @@ async def follow_run(
             yield ServerSentEvent(event="words", data={"kind": "words", "data": vars(news)})
         else:
             yield ServerSentEvent(id=str(news.seq), data=journal.describe(home, news))
+
+
+@router.get("/{id}/files")
+def list_files(home: Here, run: Found) -> list[Json]:
+    return [vars(file) for file in attachments.of_run(home, run.id)]
+
+
+@router.get("/{id}/files/{name}", response_class=StreamingResponse, responses={200: {"content": {BYTES: {}}}})
+def download_file(home: Here, run: Found, name: str) -> StreamingResponse:
+    """Always as a download: an agent wrote it, and as a page it would act with the dashboard's rights."""
+    files = {file.name: file for file in attachments.of_run(home, run.id)}
+    if name not in files:
+        raise unknown("file", name, files)
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}",
+        "Content-Length": str(files[name].size),
+        "Content-Security-Policy": "sandbox; default-src 'none'; frame-ancestors 'none'",
+    }
+    return StreamingResponse(blobs.stream(home, files[name]), headers=headers, media_type=BYTES)
 
 
 @router.post("/{id}/cancel")
