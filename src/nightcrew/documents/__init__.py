@@ -67,6 +67,14 @@ class Pages:
 WHOLE = Pages(text_bytes=FILE_LIMIT, images=40, more="[The pages from {page} on did not fit, and are left out.]")
 
 
+def text_of(content: list[Content]) -> str:
+    return "\n".join(part if isinstance(part, str) else f"[image: {part.name}]" for part in content)
+
+
+def images_of(content: list[Content]) -> list[File]:
+    return [part for part in content if isinstance(part, File)]
+
+
 def signature(data: bytes) -> str | None:
     return next((kind for kind, start in _SIGNATURES.items() if re.match(start, data[:HEAD_BYTES], re.DOTALL)), None)
 

@@ -12,7 +12,7 @@ from typing import Any, get_type_hints
 from pydantic import create_model
 
 from nightcrew.config.fields import Strict, parse
-from nightcrew.documents import Content
+from nightcrew.documents import Content, File, images_of, text_of
 from nightcrew.errors import NightcrewError
 from nightcrew.runs.session import Call, Caller, Effect, Tool
 
@@ -28,11 +28,11 @@ class Parts:
     content: list[Content]
 
     def __str__(self) -> str:
-        return "\n".join(part if isinstance(part, str) else f"[image: {part.name}]" for part in self.content)
+        return text_of(self.content)
 
     @property
-    def images(self) -> list[Content]:
-        return [part for part in self.content if not isinstance(part, str)]
+    def images(self) -> list[File]:
+        return images_of(self.content)
 
 
 @dataclass(frozen=True)

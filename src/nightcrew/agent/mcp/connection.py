@@ -15,7 +15,9 @@ from mcp import Client, MCPError, StdioServerParameters, stdio_client, types
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
+from nightcrew import documents
 from nightcrew.agent.mcp.servers import settings_of
+from nightcrew.documents import Content
 from nightcrew.home import Home
 from nightcrew.runs.tools import Parts, ToolError, as_text
 from nightcrew.text import one_line

@@ -9,6 +9,7 @@ from nightcrew.runs import blobs
 from nightcrew.runs.entries import (
     AgentSession,
     Entry,
+    FilesRead,
     LinkChanged,
     ModelReply,
     RequestedCall,
@@ -19,7 +20,6 @@ from nightcrew.runs.entries import (
     ToolResult,
     Usage,
     UserMessage,
-    every,
     last,
 )
 from nightcrew.runs.outcome import Failed, Outcome
@@ -82,8 +82,10 @@ class Record:
             add_first_message(self._session)
         entries = self._journal.entries
         sent = last(TaskSent, [] if from_start else entries[: len(entries) - len(self._journal.turn())])
-        unsent = every(UserMessage, entries[sent.seq if sent else 0 :])
-        parts = (part for message in unsent for part in (message.text, *message.attached))
+        parts: list[blobs.Part] = []
+        for entry in entries[sent.seq if sent else 0 :]:
+            parts += [entry.text] if isinstance(entry, UserMessage) else []
+            parts += entry.attached if isinstance(entry, UserMessage | FilesRead) else []
         return "\n\n".join(blobs.as_text(self._session.home, part) for part in parts) or CARRY_ON
 
     def broken_off(self, name: str) -> Outcome:
