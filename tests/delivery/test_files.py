@@ -124,9 +124,9 @@ def test_a_scripts_files_pass_down_a_chain(crew, model, chats, spawned):
         assert crew("runs", "resume", crew.json("runs", "list", "--status", "queued")[0]["id"]).code == 0
 
     make, add = 'echo 1 > "$NIGHTCREW_ATTACH/a.csv"', 'cd "$NIGHTCREW_ATTACH"; cat a.csv a.csv > "b c.csv"'
-    crew("cron", "add", "one", "--schedule", "every 1d", "--script", make, "--output", "notify:discord")
-    crew("cron", "add", "two", "--after", "one", "--script", add)
-    crew("cron", "add", "three", "--after", "two", "--prompt", "Sum up", "--output", "notify:telegram")
+    crew("cron", "add", "--name", "one", "--schedule", "every 1d", "--script", make, "--output", "notify:discord")
+    crew("cron", "add", "--name", "two", "--after", "one", "--script", add)
+    crew("cron", "add", "--name", "three", "--after", "two", "--prompt", "Sum up", "--output", "notify:telegram")
     assert crew("cron", "run", "one").code == 0
     run_next()
     run_next()

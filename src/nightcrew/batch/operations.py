@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import Field
 from sqlalchemy import ColumnElement, case, exists, select
 
+from nightcrew import documents
 from nightcrew.batch import records, steps, template
 from nightcrew.batch.inputs import Input
 from nightcrew.batch.output import Output, check_free, reserve
@@ -26,7 +27,6 @@ from nightcrew.runs.executors import BuiltIn
 from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.spec import PROMPT_LIMIT, RunSpec
 from nightcrew.runs.tables import runs
-from nightcrew.text import read_text
 
 ITEM_LIMIT = 1_000_000
 MOST_CONCURRENT = 500
@@ -85,7 +85,7 @@ def _unreadable(spec: RunSpec, given: Input, total: int) -> list[str]:
     faults = {}
     for index, name in enumerate(islice(given.items(), total)):
         try:
-            read_text(spec.local_path(name))
+            documents.check(spec.local_path(name))
         except UsageError as error:
             faults[index] = str(error)
     if len(faults) == total:

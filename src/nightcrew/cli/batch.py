@@ -109,7 +109,7 @@ def _preview(planned: Plan, *, json: bool) -> None:
         doubts = {"doubts": planned.doubts} if planned.doubts else {}
         return print_json({"total": planned.total, "prompts": prompts, **doubts})
     for index, prompt in enumerate(prompts):
-        attached = f", with the text of {first[index]}" if planned.input.files else ""
+        attached = f", with the file {first[index]}" if planned.input.files else ""
         say(f"Item {index}{attached}:\n{clip(prompt, 2000)}\n")
     say(f"{planned.total:,} item{'s' * (planned.total != 1)}. Nothing was run.")
 

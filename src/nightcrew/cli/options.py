@@ -30,7 +30,7 @@ RUN_OPTIONS = {
     "host": text("ALIAS", "Hand the whole run to this machine of `remote.hosts`."),
     "label": text("LABEL", "Only a daemon with this label takes the run."),
     "workdir": text("FOLDER", "Where commands start. Default: here."),
-    "context": repeated("FILE", "Attach this file's text to the prompt."),
+    "context": repeated("FILE", "Give the model this file: text, an image, PDF, DOCX or XLSX."),
     "skill": repeated("NAME", "Attach this skill."),
     "memory": text("NAMESPACE", "Whose MEMORY.md the run has."),
     "tools": text("LIST", "Offer only these tools: names or globs, with commas between, or `none`."),
