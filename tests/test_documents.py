@@ -1,4 +1,6 @@
 import asyncio
+import subprocess
+import sys
 
 import pytest
 from PIL import Image
@@ -61,3 +63,13 @@ def test_what_is_transparent_becomes_white():
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(name, make, cause):
     with pytest.raises(UnreadableError, match=f"{name}.*{cause}"):
         read(make(), name)
+
+
+def test_no_reader_is_imported_by_the_process_that_asks():
+    code = (
+        "import asyncio, sys, pkgutil; from nightcrew import app, documents;"
+        "[*map(pkgutil.resolve_name, app.FEATURES)];"
+        "asyncio.run(documents.read(sys.stdin.buffer.read(), 'scan.pdf'));"
+        "print([name for name in ('PIL', 'pypdfium2', 'mammoth', 'python_calamine') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], input=picture("PDF")) == b"[]\n"
