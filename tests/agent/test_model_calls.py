@@ -30,8 +30,8 @@ def spare(crew):
         (streamed({"error": {"message": "No worker is free."}}), "No worker is free.", 3),
         (Say("Half of an ans", finish="abort"), "stopped the reply", 3),
         (Say(""), "empty", 3),
-        (Say("Half of an ans", finish="length"), "cut off", 1),
-        (Say(calls=call("shell_exec", command="touch made").calls, finish="length"), "cut off", 1),
+        (Say("Half of an ans", finish="length"), "cut off", 3),
+        (Say(calls=call("shell_exec", command="touch made").calls, finish="length"), "cut off", 3),
     ],
 )
 def test_a_bad_reply_is_a_model_error_with_its_cause(crew, model, step, cause, requests):
@@ -44,7 +44,7 @@ def test_a_bad_reply_is_a_model_error_with_its_cause(crew, model, step, cause, r
 
 
 def test_a_reply_that_could_not_be_used_is_still_counted(crew, model):
-    model.says(Say("Half", finish="length"))
+    model.says(Say("Half", finish="content_filter"))
     assert crew.json("run", "Go")["usage"]["output_tokens"] == 20
 
 
@@ -125,3 +125,45 @@ def test_a_server_that_silently_cuts_the_prompt_is_found_out(crew, model):
     run = crew.json("run", "word " * 12_000)
     assert run["status"] == "failed"
     assert "4,096" in run["error"]
+
+
+def test_dense_text_that_counts_near_a_usual_window_is_kept(crew, model):
+    model.says(Say("Kept.", usage={"prompt_tokens": 4050}))
+    assert crew.json("run", "नमस्ते " * 1530)["output"] == "Kept."
+
+
+def test_a_reply_that_never_ends_is_kept_with_the_failure(crew, model):
+    model.says(*(Say(f"{n}, ", finish="length") for n in range(3)))
+    run = crew.json("run", "Count")
+    assert (run["status"], run["output"].strip()) == ("failed", "0, 1, 2,")
+
+
+def test_a_call_that_the_server_did_not_read_is_never_the_result(crew, model):
+    model.says("<function=shell_exec><parameter=command>ls</parameter></function>")
+    run = crew.json("run", "Go")
+    assert (run["status"], run["output"]) == ("failed", None)
+    assert "real tool call" in model.last.of("user")[-1]
+
+
+def test_a_server_with_a_lower_output_limit_is_asked_within_it(crew, model):
+    model.output_limit = 8192
+    assert (crew.json("run", "Go")["output"], model.last.output_limit) == ("Done.", 8192)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(413, "Request too large for model on tokens per minute (TPM): Limit 12000, Requested 18000."),
+        error(429, "Request too large for gpt on tokens per min (TPM): Limit 12000, Requested 18000.", Retry_After=900),
+        error(400, "This model's maximum context length is 12000 tokens. However, you requested 18000 tokens."),
+        error(400, "The input and the reply together exceed the context size."),
+    ],
+)
+def test_a_server_that_counts_the_output_limit_as_used_gets_a_smaller_one(crew, model, refusal):
+    model.says(lambda asked: refusal if asked.size // 4 + asked.output_limit > 12000 else "Done.")
+    assert (crew.json("run", "Go")["output"], len(model.requests)) == ("Done.", 2)
+
+
+def test_a_call_that_groq_could_not_parse_is_tried_again(crew, model):
+    model.says(error(400, "Failed to call a function. Please adjust your prompt.", "tool_use_failed"), "Done.")
+    assert crew.json("run", "Go")["output"] == "Done."

@@ -302,3 +302,22 @@ def test_a_cap_that_refuses_before_the_warning_is_told_of_once(crew, model, chat
     assert [crew.json("run", "Go")["reason"] for _ in range(3)] == [None, "budget", "budget"]
     [told] = chats.telegram
     assert "refused" in told["text"] and "budget set --daily" in told["text"]
+
+
+def test_a_large_output_limit_makes_no_call_wait_for_room_that_will_not_be_used(crew):
+    crew.configure(budget={"daily_usd": 5})
+    quote = Quote("work", lambda usage: usage.input_tokens * 3000 + usage.output_tokens * 15000, 5000, 128_000, True)
+
+    async def limits():
+        calls = asyncio.gather(*(meter.reserve(crew.home, Payer("default"), quote) for _ in range(64)))
+        return [ticket.output_limit for ticket in await asyncio.wait_for(calls, 30)]
+
+    granted = asyncio.run(limits())
+    assert (max(granted), min(granted)) == (meter.USUAL_REPLY, meter.SMALLEST_SHARE)
+
+
+def test_a_reply_that_outgrows_its_share_gets_all_the_room(crew, model):
+    crew.configure_model(max_output_tokens=64_000)
+    model.says(lambda asked: Say("Done.") if asked.output_limit > 20_000 else Say(thought="Hm", finish="length"))
+    assert crew.json("run", "Go", "--max-cost", 5)["status"] == "succeeded"
+    assert model.requests[0]["messages"] == model.last["messages"]

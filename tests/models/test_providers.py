@@ -15,6 +15,7 @@ from nightcrew.models.request import ModelError, Request, UserText
 from nightcrew.runs.entries import Usage
 from tests.support.http import Response, Server
 from tests.support.model import KEY, Say, call, error
+from tests.support.providers import Anthropic
 
 
 class Api(Server):
@@ -34,36 +35,11 @@ class Api(Server):
         return Response(body=body, headers={"Content-Type": "text/event-stream"})
 
 
-def anthropic_deltas(block):
-    """A block as it begins, and then what is added to it."""
-    match block["type"]:
-        case "text":
-            return block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
-        case "tool_use":
-            return block | {"input": {}}, {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-    thought = {"type": "thinking_delta", "thinking": block["thinking"]}
-    return (
-        block | {"thinking": "", "signature": ""},
-        thought,
-        {"type": "signature_delta", "signature": block["signature"]},
-    )
-
-
 def anthropic_message(stop, *content, **counted):
-    usage = {
-        "input_tokens": 100,
-        "output_tokens": 10,
-        "cache_read_input_tokens": 1000,
-        "cache_creation_input_tokens": 0,
-    }
-    head = {"id": "m", "type": "message", "role": "assistant", "model": "claude-sonnet-4-6"}
-    events = [{"type": "message_start", "message": head | {"content": [], "usage": usage | counted}}]
-    for index, (start, *deltas) in enumerate(map(anthropic_deltas, content)):
-        events.append({"type": "content_block_start", "index": index, "content_block": start})
-        events += [{"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas]
-        events.append({"type": "content_block_stop", "index": index})
-    end = {"type": "message_delta", "delta": {"stop_reason": stop}, "usage": {"output_tokens": 10}}
-    return [*events, end, {"type": "message_stop"}]
+    usage = {"input_tokens": 100, "output_tokens": 10, "cache_read_input_tokens": 1000}
+    return Anthropic.events(
+        {"model": "claude-sonnet-4-6", "content": content, "stop_reason": stop, "usage": usage | counted}
+    )
 
 
 def test_anthropic_caches_gets_its_signed_thinking_back_and_is_priced(crew):
@@ -112,65 +88,6 @@ def test_ollama_is_free_only_at_a_private_address(host, cost):
         parse(Model, {"provider": "ollama", "name": "q"}), None, {"OLLAMA_BASE_URL": f"http://{host}/v1"}
     )
     assert client.cost(Usage(1000, 1000)) == cost
-
-
-def test_openai_gets_its_encrypted_reasoning_back_through_the_responses_api(crew):
-    def response(*output):
-        usage = {"input_tokens": 100, "output_tokens": 10, "total_tokens": 110}
-        whole = {
-            "id": "r",
-            "object": "response",
-            "created_at": 1,
-            "model": "gpt-6.1-terra",
-            "status": "completed",
-            "output": output,
-            "usage": usage,
-        }
-        events = [{"type": "response.created", "response": whole | {"status": "in_progress", "output": []}}]
-        for index, item in enumerate(output):
-            at = {"output_index": index, "item_id": item["id"], "content_index": 0}
-            events.append({"type": "response.output_item.added", "output_index": index, "item": item})
-            events += [
-                {"type": "response.output_text.delta", "delta": part["text"], **at} for part in item.get("content", ())
-            ]
-            events.append({"type": "response.output_item.done", "output_index": index, "item": item})
-        return [*events, {"type": "response.completed", "response": whole}]
-
-    reasoning = {"type": "reasoning", "id": "rs_1", "summary": [], "encrypted_content": "sealed"}
-    use = {
-        "type": "function_call",
-        "id": "fc_1",
-        "call_id": "c1",
-        "name": "shell_exec",
-        "arguments": '{"command": "echo hi"}',
-    }
-    said = {
-        "type": "message",
-        "id": "m",
-        "role": "assistant",
-        "content": [{"type": "output_text", "text": "Ok", "annotations": []}],
-    }
-    with Api(response(reasoning, use), response(said)) as api:
-        crew.configure(models={"work": {"provider": "openai", "name": "gpt-6.1-terra", "base_url": api.url}})
-        run = crew.json("run", "Go")
-    assert (run["error"], run["output"], api.bodies[0]["max_output_tokens"]) == (None, "Ok", 4096)
-    thought, called, result = api.bodies[1]["input"][-3:]
-    assert (thought["encrypted_content"], called["call_id"], result["output"]) == ("sealed", "c1", "hi")
-
-
-def test_google_gets_its_thought_signature_back(crew):
-    def answer(part):
-        candidates = [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]
-        usage = {"promptTokenCount": 100, "candidatesTokenCount": 10, "totalTokenCount": 110}
-        return [{"candidates": candidates, "usageMetadata": usage, "modelVersion": "gemini-3.8-flash"}]
-
-    use = {"functionCall": {"name": "shell_exec", "args": {"command": "echo hi"}}, "thoughtSignature": "c2lnbmVk"}
-    with Api(answer(use), answer({"text": "Ok"})) as api:
-        crew.configure(models={"work": {"provider": "google", "name": "gemini-3.8-flash", "base_url": api.url}})
-        run = crew.json("run", "Go")
-    assert run["output"] == "Ok"
-    assert run["usage"]["cost_usd"] > 0
-    assert api.bodies[1]["contents"][1]["parts"][0]["thoughtSignature"] == "c2lnbmVk"
 
 
 @pytest.mark.parametrize(

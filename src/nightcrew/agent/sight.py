@@ -14,7 +14,7 @@ UNSEEN = "You cannot see images, so {} was left out. Say so, and do not guess wh
 TOO_MANY = "One request holds only so many images, so {} was left out."
 
 
-async def show(session: Session, name: str, request: Request, send: Callable[[Request], Awaitable[None]]) -> None:
+async def show(session: Session, name: str, request: Request, send: Callable[[Request], Awaitable[bool]]) -> bool:
     """Send the request as this model can take it. Raises ModelError to have the next model tried."""
     if not any(map(_images, request.messages)):
         return await send(request)
@@ -33,7 +33,7 @@ async def show(session: Session, name: str, request: Request, send: Callable[[Re
     if is_the_task or any(_may_see(session, other) for other in later):
         mend = "Use a model that can, or add one to fallback_models."
         raise ModelError("refused", f"It cannot see images, and this run has some. {mend}{refusals.get(name, '')}")
-    await send(_with_newest(request, 0, UNSEEN))
+    return await send(_with_newest(request, 0, UNSEEN))
 
 
 def _may_see(session: Session, name: str) -> bool:

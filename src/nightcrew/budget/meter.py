@@ -24,6 +24,10 @@ from nightcrew.store.room import require_room
 from nightcrew.units import format_cost
 
 SHORTEST_REPLY = 256  # in tokens: a call with less room than this would be paid for, and cut off
+# A first try asks for less than a model's limit, which few replies come near. Under a hard cap, it asks for a share of
+# the room, so that other calls need not wait.
+USUAL_REPLY, SMALLEST_SHARE = 16_384, 2048
+SHARE_ALONE, SHARE_AMONG_OTHERS = 3, 32
 POLL = 0.05
 GRACE = 60.0
 
@@ -50,6 +54,7 @@ class Quote:
     price: Callable[[Usage], int | None]  # a client's `cost`
     input_tokens: int
     output_tokens: int
+    first_try: bool = False  # if the reply is cut off, the caller can ask again with more room
 
     @cached_property
     def worst(self) -> int | None:
@@ -58,21 +63,25 @@ class Quote:
         ways = (plain, replace(plain, cache_write_tokens=tokens), replace(plain, cache_read_tokens=tokens))
         return max((cost for cost in map(self.price, ways) if cost is not None), default=None)
 
-    def within(self, room: int) -> "Quote":
+    def within(self, room: int, shortest: int = SHORTEST_REPLY) -> "Quote":
         """With the longest reply that the room pays for, or else with the shortest that is worth asking for."""
         if (self.worst or 0) <= room:
             return self
-        lengths = range(min(SHORTEST_REPLY, self.output_tokens), self.output_tokens + 1)
+        lengths = range(min(shortest, self.output_tokens), self.output_tokens + 1)
         fitting = bisect_right(lengths, room, key=lambda length: replace(self, output_tokens=length).worst or 0)
         return replace(self, output_tokens=lengths[max(fitting - 1, 0)])
+
+    def usual(self) -> "Quote":
+        return replace(self, output_tokens=min(self.output_tokens, USUAL_REPLY)) if self.first_try else self
 
 
 @dataclass(frozen=True)
 class Ticket:
-    """Leave to make one call, with an output limit of `quote.output_tokens`. It must be settled, whatever happens."""
+    """A budget reservation for one model call. It must be settled, whatever happens."""
 
     payer: Payer
     quote: Quote
+    output_limit: int
     caps: Sequence[Cap] = ()
     shortened_by: Cap | None = None
     reservation: str | None = None  # a free call has none
@@ -108,7 +117,7 @@ async def _try(home: Home, payer: Payer, quote: Quote) -> Ticket | Cap:
         in_force = []
     hard = [cap for cap in in_force if cap.hard]
     if quote.worst == 0:
-        return Ticket(payer, quote, in_force)
+        return Ticket(payer, quote, quote.output_tokens, in_force)
     if hard and quote.worst is None:
         raise BudgetError(
             f"The price of the model '{quote.model}' is unknown, so {hard[0]} cannot be enforced. "
@@ -117,7 +126,9 @@ async def _try(home: Home, payer: Payer, quote: Quote) -> Ticket | Cap:
         )
     if not home.db.shared:
         require_room(home.path)
-    ticket = Ticket(payer, quote, in_force, reservation=os.urandom(8).hex())
+    ticket = Ticket(
+        payer, quote if hard else quote.usual(), quote.output_tokens, in_force, reservation=os.urandom(8).hex()
+    )
     try:
         answer = await in_shared_commit(home.db, lambda: _grant(home, ticket, hard) if hard else _hold(home, ticket))
     except asyncio.CancelledError:  # perhaps just after the commit
@@ -133,13 +144,20 @@ def _grant(home: Home, ticket: Ticket, hard: list[Cap]) -> Ticket | Cap | Budget
     payer, quote, held = ticket.payer, ticket.quote, charge_abandoned(home)
     room = {cap: cap.limit - spent for cap, spent in caps.spent(home, hard).items()}
     tightest = min(hard, key=room.__getitem__)
-    granted = quote.within(room[tightest])
+    others = {cap: sum(row["cost"] for row in held if cap.covers(row["persona"], row["root"])) for cap in hard}
+    granted = most = quote.within(room[tightest])
+    if quote.first_try and (shared := [cap for cap in hard if cap.key != PER_CALL]):
+        share = min((room[cap] - others[cap]) // (SHARE_AMONG_OTHERS if others[cap] else SHARE_ALONE) for cap in shared)
+        granted = most.usual().within(share, SMALLEST_SHARE)
     need = granted.worst or 0
     if need <= room[tightest]:
         for cap in hard:
-            if need + sum(row["cost"] for row in held if cap.covers(row["persona"], row["root"])) > room[cap]:
+            if need + others[cap] > room[cap]:
                 return cap
-        return _hold(home, replace(ticket, quote=granted, shortened_by=tightest if granted != quote else None))
+        shortened_by = tightest if granted == most != quote else None
+        return _hold(
+            home, replace(ticket, quote=granted, output_limit=granted.output_tokens, shortened_by=shortened_by)
+        )
     cap = next(cap for cap in hard if need > room[cap])
     left = "" if cap.key == PER_CALL else f", which has {format_cost(max(room[cap], 0))} left"
     cause = f"could cost {format_cost(need)}: too much for {cap}{left}. {cap.mend}"

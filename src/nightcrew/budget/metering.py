@@ -46,17 +46,24 @@ _unstored: dict[str, _Paid] = {}
 
 
 async def ask(
-    session: Session, model: str, client: Client, request: Request, size: int, on_text: OnText
+    session: Session,
+    model: str,
+    client: Client,
+    request: Request,
+    size: int,
+    on_text: OnText,
+    *,
+    first_try: bool = False,
 ) -> tuple[Reply, Ticket]:
-    """One paid call. Its charge is written by the commit that holds the reply."""
+    """One paid call. Its charge is written by the commit that holds the reply. See `Quote` for `first_try`."""
     if (kept := _unstored.pop(session.run.id, None)) and kept.epoch < session.run.epoch and kept.request == request:
         reply, ticket = kept.reply, kept.ticket
         if on_text:
             on_text(reply.text)
     else:
-        ticket = await _reserve(session, model, client, request, size)
+        ticket = await _reserve(session, model, client, request, size, first_try)
         try:
-            reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
+            reply = await client.ask(replace(request, max_output_tokens=ticket.output_limit), on_text)
         except BaseException as error:
             _unanswered(session, ticket, error)
             raise
@@ -73,12 +80,14 @@ def _forget(*run_ids: str) -> None:
         _unstored.pop(run_id, None)
 
 
-async def _reserve(session: Session, model: str, client: Client, request: Request, size: int) -> Ticket:
+async def _reserve(
+    session: Session, model: str, client: Client, request: Request, size: int, first_try: bool
+) -> Ticket:
     """A token is at least a byte. That is some four times too many, so it is assumed only of what is new."""
     counted: _Counted | None = session.kept.get((_Counted, model))
     tokens = counted.tokens + size - counted.size if counted and counted.begins(request) else size
     payer = Payer(session.spec.persona or DEFAULT, session.run.id, session.run.root, session.spec.max_cost)
-    quote = Quote(model, client.cost, tokens + PROVIDER_PREAMBLE, request.max_output_tokens)
+    quote = Quote(model, client.cost, tokens + PROVIDER_PREAMBLE, request.max_output_tokens, first_try)
     return await meter.reserve(session.home, payer, quote)
 
 
@@ -87,7 +96,7 @@ def _unanswered(session: Session, ticket: Ticket, error: BaseException) -> None:
     if not isinstance(error, ModelError) or error.billed:
         _stage(session, ticket, Usage())
         if worst := ticket.quote.worst:
-            text = f"A model call was left in flight. It is charged at its worst case, {format_cost(worst)}."
+            text = f"A model call was left in flight. It is charged all that was reserved for it, {format_cost(worst)}."
             session.journal.add(Charge(text, Usage(cost=worst)))
     elif ticket.reservation:
         _stage(session, ticket, None)

@@ -93,7 +93,7 @@ class Model(Section):
     )
     context_window: Count | None = Field(None, description="In tokens. Default: the known size, else 128,000.")
     vision: bool = Field(True, description="With false it is sent no images. Otherwise it is, until it refuses them.")
-    max_output_tokens: Count = Field(4096, description="The longest reply.")
+    max_output_tokens: Count | None = Field(None, description="The longest reply. Default: its own limit, else 16,384.")
     request_timeout: Duration = Field(300, description="How long one request may take.")
     settings: Annotated[dict[str, Any], AfterValidator(_for_the_library)] = Field(
         {}, description="`temperature`, `reasoning_effort`, `extra_body` and pydantic-ai's other model settings."

@@ -24,6 +24,8 @@ DEFAULTS = {
     "google": "google:gemini-3.8-flash",
     "openrouter": "openrouter:anthropic/claude-sonnet-5.5",
 }
+ASSUMED_OUTPUT_LIMIT = 16_384
+_OUTPUT_LIMITS = {r"gpt-[5-9](?!.*chat)": 128_000, r"o[134]": 100_000, r"gemini-(2\.5|[3-9])": 65_536}
 # A client's connections belong to one event loop.
 _clients: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, str | None], Client]] = WeakKeyDictionary()
 
@@ -105,6 +107,27 @@ def client(home: Home, name: str) -> Client:
 
             made[key] = HostedClient(model, key[1], home.env.variables)
     return made[key]
+
+
+async def connect(home: Home, name: str) -> Client:
+    """The model's client, once it knows its window. Raises ModelError."""
+    made = client(home, name)
+    if find_window := getattr(made, "find_window", None):
+        await find_window()
+    return made
+
+
+def output_limit(model: Model) -> int:
+    """A server whose limit is lower says so, and its client then keeps to that."""
+    if model.max_output_tokens:
+        return model.max_output_tokens
+    if (name := model.name.rpartition("/")[2]).startswith("claude"):
+        from pydantic_ai.profiles.anthropic import anthropic_model_profile
+
+        known = (anthropic_model_profile(name.replace(".", "-")) or {}).get("anthropic_max_output_tokens")
+    else:
+        known = next((limit for start, limit in _OUTPUT_LIMITS.items() if re.match(start, name)), None)
+    return known if isinstance(known, int) else ASSUMED_OUTPUT_LIMIT
 
 
 def require_a_model(home: Home, spec: RunSpec) -> None:

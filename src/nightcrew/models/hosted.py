@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
 from ipaddress import ip_address
@@ -11,40 +12,23 @@ from urllib.parse import urlsplit
 
 import genai_prices
 from pydantic_ai import exceptions, messages
-from pydantic_ai.direct import model_request_stream
+from pydantic_ai.direct import model_request, model_request_stream
 from pydantic_ai.models import Model as Engine
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
 from nightcrew.config.settings import Model
-from nightcrew.models import wire
-from nightcrew.models.request import Fault, ModelError, OnText, Reply, Request
+from nightcrew.models import faults, wire
+from nightcrew.models.connections import Connections, Exchange, exchange
+from nightcrew.models.ollama import Ollama
+from nightcrew.models.request import ModelError, OnText, Reply, Request
 from nightcrew.runs.entries import Usage
 from nightcrew.text import one_line
 from nightcrew.units import format_duration, to_nano
 
 ASSUMED_WINDOW = 128_000
 SEATS = 100  # requests at once on one connection pool, which scans all its connections for each
-_FAULTS: tuple[tuple[type[Exception], Fault], ...] = (
-    (exceptions.ModelContextWindowExceededError, "too_long"),
-    (exceptions.ModelRateLimitError, "rate_limit"),
-    (exceptions.ModelQuotaExceededError, "setup"),
-    (exceptions.ModelAuthenticationError, "setup"),
-    (exceptions.ModelNotFoundError, "setup"),
-    (exceptions.ModelConnectionError, "unreachable"),
-    (exceptions.ModelUnavailableError, "unreachable"),
-    (exceptions.ModelRequestRejectedError, "refused"),
-    (exceptions.UserError, "refused"),
-    (Exception, "flaky"),
-)
-# How llama.cpp, LM Studio and Ollama put it, which pydantic-ai does not recognise.
-_TOO_LONG = re.compile(r"(?i)context[ _](size|length|window)|prompt is too long")
-# OpenRouter's 403 for one prompt, which says nothing about the key.
-_MODERATED = re.compile(r"(?i)input was flagged")
-# A gateway, or a captive portal, did not pass the call on. After a 504 the provider may have it, and bill it.
-_CUT_OFF_FROM_PROVIDER = (502, 511, 521, 522, 523)
-
 _LONG_CACHE = re.compile(r"'12?h'")
 _PRIVATE_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".ts.net")
 _WHOLE_STREAMS: Any = {"openai_chat_streaming_requires_finish_reason": True}  # else one that breaks off looks whole
@@ -52,32 +36,79 @@ _WHOLE_STREAMS: Any = {"openai_chat_streaming_requires_finish_reason": True}  # 
 
 class HostedClient:
     def __init__(self, model: Model, key: str | None, variables: Mapping[str, str]) -> None:
-        self._model = model
-        self._new_engine = partial(_engine, model, key or "none", variables)
-        self._engine = self._new_engine()
-        self._free_seats = [self._engine] * SEATS
+        self._model = model = _as_it_is_served(model)
+        self._source = f"{model.provider}:{model.name}"
+        self._output_limit = 10**9  # until the server names its own
+        self._wants_reasoning = model.provider == "openai-compatible" and model.name.startswith(("deepseek-", "kimi-"))
+        self._key, self._variables = key or "none", variables
+        self._use(model)
         self._settings = {"cache": True, **model.settings, "max_retries": 0}  # retries are ours, and counted
         if model.provider in ("ollama", "openai-compatible"):
             self._settings["cache"] = model.settings.get("cache", False)  # they cache a stable prefix unasked
         self.context_window = model.context_window or self._engine.context_window or ASSUMED_WINDOW
 
+    def _use(self, model: Model) -> None:
+        self._new_engine = partial(_engine, model, self._key, self._variables)
+        self._engine: Engine | Ollama = self._new_engine()
+        self._free_seats = [self._engine] * SEATS
+
+    async def find_window(self) -> None:
+        if isinstance(ollama := self._engine, Ollama) and not ollama.context_window:
+            async with self._explained():
+                try:
+                    self.context_window = await ollama.find_window()
+                except exceptions.ModelHTTPError as error:
+                    if error.status_code not in (404, 405):
+                        raise
+                    # A proxy that passes on only the OpenAI API.
+                    proxy = {"provider": "openai-compatible", "base_url": f"{ollama.base_url}/v1"}
+                    self._use(self._model.model_copy(update=proxy))
+
     async def ask(self, request: Request, on_text: OnText = None) -> Reply:
+        await self.find_window()
+        request = replace(request, max_output_tokens=min(request.max_output_tokens, self._output_limit))
         self._free_seats = self._free_seats or [self._new_engine()] * SEATS
-        engine = self._free_seats.pop()
+        engine, show = self._free_seats.pop(), on_text or (lambda _: None)
         try:
-            async with asyncio.timeout(self._model.request_timeout):
-                response = await self._request(engine, request, on_text or (lambda _: None))
-        except TimeoutError:
-            limit = format_duration(self._model.request_timeout)
-            raise ModelError("timeout", f"No whole reply within its request_timeout of {limit}.") from None
-        except Exception as error:
-            raise self._explain(error) from error
+            async with self._explained():
+                if isinstance(self._engine, Ollama):
+                    history = list(wire.made_for(self._source, request))
+                    response = await self._engine.chat(replace(request, messages=history), show)
+                else:
+                    response = await self._request(cast(Engine, engine), request, show)
+        except ModelError as error:
+            if self._learn_from(error, request):
+                error.fault = "flaky"
+            raise
         finally:
             self._free_seats.append(engine)
         if not (response.finish_reason or wire.stated_finish(response)):
             raise ModelError("flaky", "The reply broke off.", billed=True)
-        reply = wire.reply_from(response)
+        reply = wire.reply_from(response, self._source)
         return replace(reply, usage=replace(reply.usage, cost=self._charged(response, reply.usage)))
+
+    @asynccontextmanager
+    async def _explained(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(self._model.request_timeout):
+                yield
+        except TimeoutError:
+            limit = format_duration(self._model.request_timeout)
+            raise ModelError("timeout", f"No whole reply within its request_timeout of {limit}.") from None
+        except ModelError:
+            raise
+        except Exception as error:
+            raise faults.explain(error, self._engine.base_url) from error
+
+    def _learn_from(self, error: ModelError, request: Request) -> bool:
+        """Whether the refusal shows how to make the next request acceptable."""
+        if limit := faults.stated_output_limit(error, request.max_output_tokens):
+            self._output_limit = limit
+        elif error.fault == "refused" and re.search("reasoning_content.* (missing|passed back)", str(error)):
+            self._wants_reasoning = True
+        else:
+            return False
+        return True
 
     def _charged(self, response: messages.ModelResponse, usage: Usage) -> int | None:
         if self._model.provider == "openrouter" and response.usage.cost is not None:
@@ -87,7 +118,9 @@ class HostedClient:
         return self._price(usage, response.usage.cache_write_1h_tokens)
 
     async def _request(self, engine: Engine, request: Request, show: Callable[[str], None]) -> messages.ModelResponse:
-        history = wire.messages_from(request)
+        history = wire.messages_from(request, self._source)
+        if self._wants_reasoning:
+            wire.add_reasoning(history, engine.system)
         limits = {"max_tokens": request.max_output_tokens, "timeout": self._model.request_timeout + 1}
         settings = cast(ModelSettings, self._settings | limits)
         parameters = ModelRequestParameters(
@@ -100,14 +133,24 @@ class HostedClient:
             instruction_parts=[messages.InstructionPart(request.system)] if request.system else None,
         )
         options: dict[str, Any] = {"model_settings": settings, "model_request_parameters": parameters}
-        async with model_request_stream(engine, history, **options) as stream:
-            async for event in stream:
-                match event:
-                    case messages.PartStartEvent(part=messages.TextPart(content=text)):
-                        show(text)
-                    case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
-                        show(text)
-            return stream.get()
+        exchange.set(sent := Exchange())
+        try:
+            async with model_request_stream(engine, history, **options) as stream:
+                async for event in stream:
+                    match event:
+                        case messages.PartStartEvent(part=messages.TextPart(content=text)):
+                            show(text)
+                        case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=text)):
+                            show(text)
+                return stream.get()
+        except exceptions.ModelEmptyResponseError:
+            if not sent.whole:
+                raise
+        if not sent.whole.text.lstrip().startswith("{"):
+            raise ModelError("flaky", f"{engine.base_url} sent a page and no reply: {one_line(sent.whole.text, 200)}")
+        response = await model_request(engine, history, **options)
+        show(response.text or "")
+        return response
 
     def cost(self, usage: Usage) -> int | None:
         """If any setting asks for a long-lived cache, all that is written may be."""
@@ -136,36 +179,15 @@ class HostedClient:
             return None
         return to_nano(known.total_price)
 
-    def _explain(self, error: Exception) -> ModelError:
-        fault = next(fault for kind, fault in _FAULTS if isinstance(error, kind))
-        said, billed = str(error), False
-        if isinstance(error, exceptions.ModelHTTPError):
-            said = f"HTTP {error.status_code}: {_complaint(error.body)}"
-            if error.status_code == 403 and _MODERATED.search(said):
-                fault = "refused"
-            elif error.status_code == 408:
-                fault = "flaky"
-            elif error.status_code in _CUT_OFF_FROM_PROVIDER:
-                fault = "unreachable"
-            elif error.status_code in (401, 402, 403, 404):
-                fault = "setup"
-                nearest = error.suggested_model_id
-                hint = f"Did you mean {nearest}?" if nearest else "Check its name, key and address."
-                said = f"{said.rstrip('.')}. {hint}"
-        elif isinstance(error, exceptions.ModelConnectionError):
-            if said == "Connection error.":  # all that OpenAI's SDK says, even of a bad certificate
-                said = str(getattr(error.__cause__, "__cause__", None) or "") or said
-            said = f"The connection to {self._engine.base_url} failed: {said}"
-            if isinstance(error, exceptions.ModelTimeoutError) and error.phase not in ("pool", "connect"):
-                fault = "timeout"
-            elif error.phase == "read":  # it may be paid for, so it is not tried for an hour
-                fault, billed = "flaky", True
-        elif isinstance(error, exceptions.ModelInvalidResponseError) and isinstance(error.body, dict):
-            said = _complaint(error.body) if error.body.get("error") else said  # an error under a 200
-            billed = bool(error.body.get("choices"))
-        if fault in ("refused", "flaky") and _TOO_LONG.search(said):
-            fault = "too_long"
-        return ModelError(fault, one_line(said, 500), getattr(error, "retry_after", None), billed=billed)
+
+def _as_it_is_served(model: Model) -> Model:
+    """These two are often set up as `openai-compatible`, which would lose the one's costs and the other's window."""
+    address = urlsplit(model.base_url or "")
+    if model.provider == "openai-compatible" and address.hostname == "openrouter.ai" and "/" in model.name:
+        return model.model_copy(update={"provider": "openrouter"})
+    if model.provider == "openai-compatible" and address.netloc.endswith(":11434"):
+        return model.model_copy(update={"provider": "ollama"})
+    return model
 
 
 def _is_private(url: str | None) -> bool:
@@ -176,12 +198,7 @@ def _is_private(url: str | None) -> bool:
         return "." not in host or host.endswith(_PRIVATE_NAMES)
 
 
-def _complaint(body: object) -> str:
-    inner = body.get("error", body) if isinstance(body, dict) else body
-    return str(inner.get("message", inner) if isinstance(inner, dict) else inner)
-
-
-def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
+def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine | Ollama:
     """Each provider's SDK takes up to a second to import, so only the one in use is."""
     url = model.base_url or variables.get(f"{model.provider.upper()}_BASE_URL")
     match model.provider:
@@ -189,30 +206,30 @@ def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
             from pydantic_ai.models.anthropic import AnthropicModel
             from pydantic_ai.providers.anthropic import AnthropicProvider
 
-            return AnthropicModel(model.name, provider=AnthropicProvider(api_key=key, base_url=url))
+            return AnthropicModel(
+                model.name, provider=AnthropicProvider(api_key=key, base_url=url, http_client=Connections())
+            )
         case "google":
             from pydantic_ai.models.google import GoogleModel
             from pydantic_ai.providers.google import GoogleProvider
 
-            return GoogleModel(model.name, provider=GoogleProvider(api_key=key, base_url=url))
+            return GoogleModel(
+                model.name, provider=GoogleProvider(api_key=key, base_url=url, http_client=Connections())
+            )
         case "openrouter":
             from pydantic_ai.models.openrouter import OpenRouterModel
             from pydantic_ai.providers.openrouter import OpenRouterProvider
 
-            router = OpenRouterProvider(api_key=key, base_url=url)
+            router = OpenRouterProvider(api_key=key, base_url=url, http_client=Connections())
             return OpenRouterModel(model.name, provider=router, profile=_WHOLE_STREAMS)
         case "ollama":
-            from pydantic_ai.models.ollama import OllamaModel
-            from pydantic_ai.providers.ollama import OllamaProvider
-
-            ollama = OllamaProvider(url or "http://localhost:11434/v1", key)
-            return OllamaModel(model.name, provider=ollama, profile=_WHOLE_STREAMS)
+            return Ollama(model, url, key)
         case "openai":
             from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
             from pydantic_ai.providers.openai import OpenAIProvider
 
             # Proxies that stand in for OpenAI speak chat completions far more often than its newer API.
-            openai = OpenAIProvider(url, key)
+            openai = OpenAIProvider(url, key, http_client=Connections())
             if url and "//api.openai.com" not in url:
                 chat = OpenAIChatModel(model.name, provider=openai, profile=_WHOLE_STREAMS)
                 if not chat.profile.get("openai_chat_function_tools_require_reasoning_off"):
@@ -222,7 +239,9 @@ def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine:
             from pydantic_ai.models.openai import OpenAIChatModel
             from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
 
-            provider = OpenAICompatibleProvider("openai-compatible", base_url=str(url), api_key=key)
+            provider = OpenAICompatibleProvider(
+                "openai-compatible", base_url=str(url), api_key=key, http_client=Connections()
+            )
             # Many servers ignore the newer name of the output limit, and OpenAI's own models refuse the older.
             limit = {"openai_chat_supports_max_completion_tokens": bool(re.match(r"gpt-|o\d", model.name))}
             return OpenAIChatModel(model.name, provider=provider, profile=_WHOLE_STREAMS | limit)

@@ -45,6 +45,7 @@ class Reply:
     usage: Usage = field(default_factory=Usage)
     finish: str | None = None  # "length" if it was cut off
     native: dict[str, Any] | None = None  # signed reasoning, which its provider wants back
+    refusal: str | None = None  # why the provider stopped it, in its own words
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 import asyncio
 import base64
+import json
 import logging
 import os
 import tempfile
 from collections.abc import Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Self, TextIO, cast
 
@@ -42,6 +43,8 @@ class Connection:
         self._home, self.name, self._settings = home, name, settings_of(home, name)
         self._env = dict(env or {})
         self.tools: list[types.Tool] = []
+        self.instructions: str | None = None
+        self._refused: int | None = None  # the HTTP status, which the library keeps to itself
         self._client: Client | None = None
         self._holder: asyncio.Task[None] | None = None
         self._settled, self._closing = asyncio.Event(), asyncio.Event()
@@ -77,12 +80,14 @@ class Connection:
             raise ToolError(f"The MCP server '{self.name}' gave no answer in {limit}. It may have acted.") from None
         except MCPError as error:
             if error.code != types.CONNECTION_CLOSED:
-                raise ToolError(f"The MCP server '{self.name}' refused the call: {error.message}") from None
+                why = self._refusal() or error.message
+                raise ToolError(f"The MCP server '{self.name}' refused the call: {why}") from None
             why = self._in_words(error)
             raise DeadServerError(f"The MCP server '{self.name}' is gone: {why}. It may have acted.") from None
-        parts = Parts([part for block in result.content for part in await _content(block, tool)])
-        if not str(parts):
-            parts = Parts([as_text(result.structured_content or "")])
+        found = [part for block in result.content for part in await _content(block, tool)]
+        if result.structured_content and not _is_said(result.structured_content, found):
+            found.append(as_text(result.structured_content))
+        parts = Parts(found)
         if result.is_error:
             raise ToolError(str(parts) or "The tool failed, and gave no reason.")
         return parts
@@ -94,6 +99,7 @@ class Connection:
                     transport = await self._transport(stack)
                     client = await stack.enter_async_context(Client(transport, validate_tool_results=False))
                     await self._list_tools(client)
+                    self.instructions = client.instructions
                     starting.reschedule(None)
                     self._client = client
                     self._settled.set()
@@ -112,6 +118,7 @@ class Connection:
             return sse_client(settings.url, settings.headers, timeout=START_LIMIT, sse_read_timeout=QUIET_LIMIT)
         if settings.url:
             http = await stack.enter_async_context(httpx2.AsyncClient(headers=settings.headers, timeout=None))
+            http.event_hooks["response"].append(self._note_status)
             return streamable_http_client(settings.url, http_client=http, keep_open_on_network_error=True)
         command, *args = map(os.path.expanduser, [str(settings.command), *settings.args])
         env = self._home.env.for_commands() | self._env | settings.env
@@ -130,16 +137,38 @@ class Connection:
             if not (cursor := page.next_cursor):
                 break
 
+    async def _note_status(self, response: httpx2.Response) -> None:
+        if response.request.method == "POST":
+            self._refused = response.status_code if response.status_code in (401, 403) else None
+
+    def _refusal(self) -> str | None:
+        mend = f"Put a valid token in mcp_servers.{self.name}.headers"
+        return f"HTTP {self._refused}, not authorized. {mend}" if self._refused else None
+
     def _in_words(self, error: BaseException) -> str:
         """The cause, with the last line that the server wrote to stderr."""
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        causes = [str(error.__cause__ or error) or type(error).__name__]
+        if isinstance(error, httpx2.HTTPStatusError) and error.response.status_code in (401, 403):
+            self._refused = error.response.status_code
+        causes = [self._refusal() or str(error.__cause__ or error) or type(error).__name__]
         if self._stderr:
             file = self._stderr.fileno()
             tail = os.pread(file, 4096, max(0, os.fstat(file).st_size - 4096))
             causes += tail.decode(errors="replace").strip().splitlines()[-1:]
         return one_line(self._home.env.mask("; ".join(causes)), 400).rstrip(".")
+
+
+def _is_said(structured: object, found: list[Content]) -> bool:
+    """Most servers send a result both ways, and wrap one that is no object in {"result": …}."""
+    texts = [part for part in found if isinstance(part, str)]
+    values: list[object] = []
+    for text in texts:
+        values.append(text)
+        with suppress(ValueError, RecursionError):
+            values[-1] = json.loads(text)
+    forms = [*texts, *values, texts, values]
+    return structured in forms or structured in [{"result": form} for form in forms]
 
 
 async def _content(block: types.ContentBlock, tool: str) -> list[Content]:

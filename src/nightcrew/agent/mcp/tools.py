@@ -9,6 +9,7 @@ from jsonschema import Draft202012Validator, exceptions, validators
 from referencing import Registry
 
 from nightcrew.agent.mcp.connection import Connection
+from nightcrew.agent.mcp.schemas import portable
 from nightcrew.agent.mcp.servers import tool_name
 from nightcrew.errors import NightcrewError
 from nightcrew.runs.entries import Note
@@ -18,6 +19,7 @@ from nightcrew.runs.tools import Parts, ToolError
 from nightcrew.text import clip, one_line
 
 DESCRIPTION_LIMIT = 2_000
+INSTRUCTIONS_LIMIT = 8_000
 
 
 @dataclass(frozen=True)
@@ -27,14 +29,15 @@ class McpTool:
     name: str
     description: str
     parameters: dict[str, Any]
+    own_schema: dict[str, Any]
     effect: Effect = "write"  # whatever the server hints: its own word must not widen a run's rights
 
     def validate(self, args: dict[str, Any]) -> None:
         fault = None
         with suppress(Exception):  # a schema that cannot be followed leaves the check to the server
             # With an empty registry, a `$ref` to a URL is not fetched.
-            validator = validators.validator_for(self.parameters, Draft202012Validator)
-            fault = exceptions.best_match(validator(self.parameters, registry=Registry()).iter_errors(args))
+            validator = validators.validator_for(self.own_schema, Draft202012Validator)
+            fault = exceptions.best_match(validator(self.own_schema, registry=Registry()).iter_errors(args))
         if fault:
             raise ToolError(f"{'.'.join(map(str, fault.path)) or 'The arguments'}: {one_line(fault.message, 300)}.")
 
@@ -50,12 +53,20 @@ async def join(session: Session, servers: list[str], stack: AsyncExitStack) -> N
     for connection in filter(None, (start.result() for start in starts)):
         for tool in connection.tools:
             name = tool_name(connection.name, tool.name)
-            if name in taken:
-                session.journal.note(f"A tool of the MCP server '{connection.name}' was left out: {name} is taken.")
+            try:
+                if name in taken:
+                    raise ToolError(f"{name} is taken")
+                parameters = portable(tool.input_schema)
+            except ToolError as error:
+                session.journal.note(
+                    f"The tool {tool.name} of the MCP server '{connection.name}' was left out: {error}."
+                )
                 continue
             taken.add(name)
             description = clip(tool.description or tool.name, DESCRIPTION_LIMIT)
-            session.offer(McpTool(connection, tool.name, name, description, {"properties": {}} | tool.input_schema))
+            session.offer(McpTool(connection, tool.name, name, description, parameters, tool.input_schema))
+        if advice := clip(connection.instructions or "", INSTRUCTIONS_LIMIT).strip():
+            session.instructions.append(f"The MCP server '{connection.name}' says of its tools:\n{advice}")
 
 
 async def _start(session: Session, name: str, stack: AsyncExitStack) -> Connection | None:

@@ -51,7 +51,9 @@ class Guest:
                 on_text(delta)
 
         for name in catalog.chain(self.home, models[wanted]):
-            limit = min(request.max_output_tokens, catalog.settings(self.home, name).max_output_tokens)
+            # A guest's reply cannot be asked for again with more room, so all of its limit is reserved.
+            most = catalog.settings(self.home, name).max_output_tokens or catalog.ASSUMED_OUTPUT_LIMIT
+            limit = min(request.max_output_tokens, most)
             try:
                 client = catalog.client(self.home, name)
                 return await self.pay_for(name, client, replace(request, max_output_tokens=limit), on_text and relay)
@@ -68,7 +70,7 @@ class Guest:
         ticket = await meter.reserve(self.home, Payer(self.persona), quote)
         usage: Usage | None = Usage()
         try:
-            reply = await client.ask(replace(request, max_output_tokens=ticket.quote.output_tokens), on_text)
+            reply = await client.ask(replace(request, max_output_tokens=ticket.output_limit), on_text)
             usage = reply.usage
         except ModelError as error:
             usage = usage if error.billed else None
