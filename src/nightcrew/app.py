@@ -12,6 +12,7 @@ from nightcrew.home import Home
 FEATURES = (
     "nightcrew.policy.feature:Personas",
     "nightcrew.models.catalog:Models",
+    "nightcrew.workdirs.feature:Workdirs",  # before the backends, which start in the folder that it may make
     "nightcrew.backends.feature:Backends",
     "nightcrew.external.agents.feature:OutsideAgents",
     "nightcrew.jobs.feature:Scheduling",

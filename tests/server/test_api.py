@@ -175,3 +175,11 @@ def test_the_workers_page_lists_hosts_and_remote_jobs(crew, still_api):
     page = still_api.get("/workers").text
     assert all(words in page for words in ("cuda", "Train &lt;it&gt;.", job["job_id"]))
     assert still_api.get(f"/runs/{job['job_id']}").is_success
+
+
+def test_a_run_is_diffed_undone_and_forked(crew, still_api, model):
+    model.says(call("write_file", path="note.txt", content="Hello\n"), "Done.")
+    url = f"/api/runs/{crew.json('run', 'Go')['id']}"
+    assert "+Hello" in still_api.get(f"{url}/diff").json()["diff"]
+    assert still_api.post(f"{url}/undo").json()["files"] == [{"path": "note.txt", "change": "deleted"}]
+    assert still_api.post(f"{url}/fork", json={"at": 0}).json()["status"] == "queued"

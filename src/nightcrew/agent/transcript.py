@@ -11,6 +11,7 @@ from nightcrew.runs.blobs import Blob, Part
 from nightcrew.runs.entries import (
     Entry,
     FilesRead,
+    Forked,
     Intent,
     ModelReply,
     OutputKept,
@@ -93,7 +94,7 @@ class Transcript:
                 self.has_cuts = True
             case Trim():
                 self.first_kept = entry.first_kept
-            case TurnEnd():
+            case TurnEnd() | Forked():
                 self.iterations = 0
 
     def _joined(self, *parts: Part) -> str:

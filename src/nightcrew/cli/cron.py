@@ -23,7 +23,7 @@ from nightcrew.cli.common import (
     warn,
 )
 from nightcrew.cli.job_files import open_home
-from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking, text
+from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, switch, taking, text
 from nightcrew.delivery.routes import parse_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
@@ -33,11 +33,6 @@ from nightcrew.jobs.schedules import FORMS, parse_upcoming
 from nightcrew.runs import journal, lifecycle, owners, records
 from nightcrew.runs.tables import runs
 from nightcrew.units import format_duration, format_time, iso, parse_time, parse_zone
-
-
-def switch(name: str, help: str) -> Any:
-    return Annotated[bool | None, typer.Option(f"--{name}/--no-{name}", help=help, show_default=False)]
-
 
 app = typer.Typer()
 app.add_typer(job_files.app)

@@ -30,7 +30,7 @@ SECTIONS = {
     },
     "Work": {
         "cron": ("cron:app", "Schedule prompts."),
-        "runs": ("runs:app", "See, follow, cancel and continue runs."),
+        "runs": ("runs:app", "See, follow, cancel, continue and undo runs."),
         "batch": ("batch:app", "Run one prompt over many items."),
         "board": ("board:app", "Cards that become runs."),
         "dashboard": ("dashboard:dashboard", "Print the link that signs you in to the dashboard."),

@@ -22,6 +22,10 @@ def repeated(metavar: str, help: str) -> Any:
     return Annotated[list[str] | None, Option(metavar=metavar, help=f"{help} Repeats.", show_default=False)]
 
 
+def switch(name: str, help: str) -> Any:
+    return Annotated[bool | None, Option(f"--{name}/--no-{name}", help=help, show_default=False)]
+
+
 RUN_OPTIONS = {
     "backend": text("NAME", "Where commands run. Default: execution.backend."),
     "persona": text("ID", "Whose prompt, rights and budget the run has. Default: the active persona."),
@@ -31,6 +35,8 @@ RUN_OPTIONS = {
     "label": text("LABEL", "Only a daemon with this label takes the run."),
     "workdir": text("FOLDER", "Where commands start. Default: here."),
     "context": repeated("FILE", "Give the model this file: text, an image, PDF, DOCX or XLSX."),
+    "worktree": switch("worktree", "Work in a git work tree and branch of the run's own."),
+    "share_workdir": switch("share-workdir", "Neither hold the git work tree nor wait for it."),
     "skill": repeated("NAME", "Attach this skill."),
     "memory": text("NAMESPACE", "Whose MEMORY.md the run has."),
     "tools": text("LIST", "Offer only these tools: names or globs, with commas between, or `none`."),

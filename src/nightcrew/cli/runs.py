@@ -5,16 +5,28 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from nightcrew.app import open_home
-from nightcrew.cli.common import Json, Limit, print_fields, print_json, print_table, say, short_time, text_or_stdin
-from nightcrew.cli.options import taking, text
+from nightcrew.cli.common import (
+    Json,
+    Limit,
+    print_fields,
+    print_json,
+    print_table,
+    say,
+    short_time,
+    tell,
+    text_or_stdin,
+)
+from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking, text
 from nightcrew.cli.run import Detach, report, see_through
 from nightcrew.cli.run_files import files
 from nightcrew.cli.watch import Typewriter, delivery_in_words, log_lines, status_in_words, tree_in_words, usage_in_words
+from nightcrew.delivery.routes import resolve_routes
 from nightcrew.errors import unknown
 from nightcrew.home import Home
 from nightcrew.runs import dispatch, handover, journal, lifecycle, records, views
@@ -24,6 +36,7 @@ from nightcrew.runs.follow import Words
 from nightcrew.runs.outcome import STATUSES
 from nightcrew.runs.records import Run
 from nightcrew.runs.scopes import Detached, Foreground
+from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.text import one_line, visible
 from nightcrew.units import format_cost, format_time, iso, parse_duration
@@ -183,6 +196,63 @@ def reply(
     """Continue a run's conversation with one more message."""
     home, run = _find(run_id)
     see_through(home, lifecycle.reply(home, run.id, text_or_stdin(text), background=detach), detach=detach, json=json)
+
+
+@app.command()
+def diff(run_id: RunId, json: Json = False) -> None:
+    """Show what a run and its subagents changed in the workdir."""
+    from nightcrew.workdirs import changes
+
+    found = changes.diff(*_find(run_id))
+    if json:
+        return print_json(found)
+    say(found["diff"].removesuffix("\n")) if found["diff"] else tell("No change of a file is recorded for this run.")
+    for line in found["not_recorded"]:
+        tell(line, "yellow")
+
+
+@app.command()
+def undo(
+    run_id: RunId,
+    skip_conflicts: Annotated[
+        bool, typer.Option("--skip-conflicts", help="Leave the files that others changed too, and put back the rest.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Put back the files that a run changed."""
+    from nightcrew.workdirs.undo import undo
+
+    done = undo(*_find(run_id), skip_conflicts=skip_conflicts)
+    if json:
+        return print_json(done)
+    verbs = {"added": "Restored", "deleted": "Removed", "modified": "Put back"}
+    for file in done["files"]:
+        say(f"{verbs[file['change']]} {file['path']}")
+    for conflict in done["conflicts"]:
+        tell(f"Left {conflict['path']}: {conflict['why']}.", "yellow")
+    say(f"To undo this: nightcrew runs undo {done['run_id']}" if done["run_id"] else "There is nothing to put back.")
+    if done["not_undone"]:
+        tell("\n  ".join(["Not taken back:", *done["not_undone"]]))
+
+
+@app.command()
+@taking(OUTPUT, {"model": RUN_OPTIONS["model"], "prompt": text("TEXT", "A message that follows the kept steps.")})
+def fork(
+    run_id: RunId,
+    at: Annotated[
+        int | None, typer.Option(metavar="N", help="How many of the model's replies to keep, with their results.")
+    ] = None,
+    json: Json = False,
+    **options: Any,
+) -> None:
+    """Continue a copy of a run from one of its steps. It delivers nothing without --output."""
+    from nightcrew.runs.fork import fork
+
+    home, run = _find(run_id)
+    if "output" in options:  # its paths start here, and not where the run was first asked for
+        routes = resolve_routes(options["output"], RunSpec(cwd=str(Path.cwd())))
+        options["output"] = ",".join(map(str, routes))
+    see_through(home, fork(home, run, at=at, background=False, **options), detach=False, json=json)
 
 
 @app.command(hidden=True)

@@ -5,6 +5,7 @@ import re
 RUN_OPTIONS = (
     *("output", "backend", "persona", "model", "agent", "host", "label", "workdir", "context", "skill", "memory"),
     *("tools", "allow", "max_iterations", "timeout", "max_cost", "check"),
+    *("worktree", "share_workdir"),
 )
 
 

@@ -5,11 +5,12 @@ import hashlib
 from nightcrew.backends import shell
 from nightcrew.backends.base import Completed, backend_of
 from nightcrew.jobs import script_files
+from nightcrew.policy.acts import SHELL
 from nightcrew.runs import blobs
 from nightcrew.runs.entries import GatePassed, Intent, ScriptOutput, every, last
 from nightcrew.runs.origins import JobSlot
 from nightcrew.runs.outcome import Failed, Outcome
-from nightcrew.runs.session import Session
+from nightcrew.runs.session import Call, Session
 from nightcrew.text import clip
 from nightcrew.units import format_duration
 
@@ -63,19 +64,20 @@ async def run_script(session: Session) -> str:
         raise Failed("script", CUT_SHORT)
     session.checkpoint()
     await script_files.hand_over(session)
-    journal.add(Intent("script"))
-    journal.note(f"$ {spec.script}")
     stdin = spec.origin.input or "" if isinstance(spec.origin, JobSlot) else ""
     limit = spec.timeout + 1  # the run's own limit comes first
-    done = await shell.run(
-        backend,
-        str(spec.script),
-        tag="script",
-        timeout=limit,
-        stdin=stdin,
-        limit=SCRIPT_BYTES,
-        setup=script_files.SETUP,
-    )
+    async with session.around(Call(session, "script", SHELL, {"command": spec.script})):
+        journal.add(Intent("script"))
+        journal.note(f"$ {spec.script}")
+        done = await shell.run(
+            backend,
+            str(spec.script),
+            tag="script",
+            timeout=limit,
+            stdin=stdin,
+            limit=SCRIPT_BYTES,
+            setup=script_files.SETUP,
+        )
     output = str(done.stdout).rstrip()
     if done.exit_code != 0:
         raise Failed("script", f"The script {_account(done, limit)}", output)

@@ -196,6 +196,37 @@ class BusDrained(Note, kind="bus"):
     messages: list[dict[str, Any]]  # in peerbus's shape, with `hops`
 
 
+@dataclass
+class Forked(Note, kind="forked"):
+    """The entries before this one are copies of another run's."""
+
+
+# What it did to a folder of this machine
+
+
+@dataclass
+class FilesChanged(Note, kind="files_changed"):
+    """What one call changed. The call ended when this was written."""
+
+    workdir: str
+    machine: str
+    began: float
+    listing: Blob  # each path, with its versions before and after, as JSON
+
+
+@dataclass
+class NotRecorded(Note, kind="not_recorded"):
+    """Something that undo cannot take back."""
+
+
+@dataclass
+class WorktreeMade(Note, kind="worktree"):
+    repository: str
+    path: str
+    branch: str
+    base: str  # the commit that the branch began at
+
+
 # A task for another agent, on this machine or another
 
 

@@ -12,7 +12,7 @@ from nightcrew import documents
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
 from nightcrew.runs import blobs, dispatch, journal, owners
-from nightcrew.runs.entries import TurnEnd, UserMessage, dump, load
+from nightcrew.runs.entries import Entry, TurnEnd, UserMessage, dump, load
 from nightcrew.runs.feature import features
 from nightcrew.runs.origins import BatchItem, JobSlot
 from nightcrew.runs.outcome import FINAL, OPEN, Outcome
@@ -87,10 +87,12 @@ def submit(home: Home, spec: RunSpec, key: str | None = None, *, background: boo
     )
 
 
-def record(home: Home, spec: RunSpec, key: str, outcome: Outcome, **columns: Any) -> Run:
+def record(home: Home, spec: RunSpec, key: str, outcome: Outcome, *entries: Entry, **columns: Any) -> Run:
     """Leave a row for work that never started, with the reason."""
     with home.db.write():
         run = _insert(home, spec, key, status="queued", background=True, **columns)
+        for entry in () if run.finished else entries:
+            journal.append(home, run.id, entry)
         return run if run.finished else conclude(home, run, outcome)
 
 

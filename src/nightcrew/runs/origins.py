@@ -61,4 +61,19 @@ class Peer(_Origin):
     turn: int = 0  # that machine's count of the turn which made this run
 
 
-Origin = Annotated[Person | JobSlot | BatchItem | Parent | BoardCard | Peer, Field(discriminator="kind")]
+class Fork(_Origin):
+    """`runs fork`."""
+
+    kind: Literal["fork"] = "fork"
+    run: str
+    at: int = 0  # how many of that run's replies it shares
+
+
+class Undo(_Origin):
+    """`runs undo`. No agent works in it."""
+
+    kind: Literal["undo"] = "undo"
+    run: str
+
+
+Origin = Annotated[Person | JobSlot | BatchItem | Parent | BoardCard | Peer | Fork | Undo, Field(discriminator="kind")]

@@ -18,6 +18,7 @@ Reason = Literal[
     "missed",
     "overlap",
     "gate",
+    "workdir",
 ]
 STATUSES: tuple[Status, ...] = get_args(Status)
 FINAL: tuple[Status, ...] = ("succeeded", "failed", "cancelled", "skipped")

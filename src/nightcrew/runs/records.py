@@ -78,6 +78,10 @@ class Run:
         return self.status == "waiting" and self.reason is None
 
     @property
+    def waits_its_turn(self) -> bool:
+        return self.status == "queued" or (self.status, self.reason) == ("waiting", "workdir")
+
+    @property
     def shown_status(self) -> str:
         return "recovered" if self.recovered and self.finished else self.status
 

@@ -49,8 +49,8 @@ class Foreground(Scope):
         if busy:
             return []
         run = records.get(self.home, self.run_id)
-        self._in_line = self._driven and run.status == "queued" and (run.wake_at or 0) > time.time()
-        return [run.id] if not self._driven or (run.status == "queued" and not self._in_line) else []
+        self._in_line = self._driven and run.waits_its_turn and (run.wake_at or 0) > time.time()
+        return [run.id] if not self._driven or (run.waits_its_turn and not self._in_line) else []
 
     def next_look(self, busy: Collection[str]) -> float | None:
         return time.time() + POLL if self._in_line else None
@@ -65,8 +65,9 @@ class Foreground(Scope):
         """A run whose watcher has left must not start later, unseen."""
         with self.home.db.write():
             run = records.get(self.home, self.run_id)
-            if run.status == "queued" and not run.background:
-                lifecycle.change(self.home, run.id, status="interrupted", owner=None, wake_at=None)
+            if run.waits_its_turn and not run.background:
+                left = dict.fromkeys(("owner", "wake_at", "reason", "error"))
+                lifecycle.change(self.home, run.id, status="interrupted", **left)
 
 
 @dataclass

@@ -66,6 +66,9 @@ class RunSpec(Strict):
     timeout: Duration = 3600
     max_cost: Usd | None = None
     check: str | None = None
+    worktree: bool = False
+    share_workdir: bool = False
+    rehearse: bool = Field(False, description="It leaves no trace but its own run and its cost.")
     answer_schema: dict[str, Any] | None = Field(None, description="A JSON Schema that the answer must fit.")
 
     chat: bool = Field(False, description="A person holds a conversation in it, and its tasks come back to it.")

@@ -21,7 +21,7 @@ from nightcrew.models import catalog
 from nightcrew.models.request import Client, ModelError, OnText, Reply, Request
 from nightcrew.runs.entries import ModelFault, ModelReply
 from nightcrew.runs.outcome import Failed
-from nightcrew.runs.session import Session
+from nightcrew.runs.session import Call, Session
 from nightcrew.text import one_line
 
 ATTEMPTS = 5  # in a row. OpenCode would try for ever
@@ -88,7 +88,8 @@ async def work(session: Session) -> str:
         guest.permits.close()
     with state.in_use(home, install):
         try:
-            async with receiving(guest) as access:
+            # Its own tools are out of our sight, so the whole turn counts as one changing call.
+            async with session.around(Call(session, "turn", spec.agent, {})), receiving(guest) as access:
                 agent = AcpAgent(
                     recipe(spec.agent).title,
                     [str(install.program(home)), "acp"],

@@ -12,6 +12,7 @@ from nightcrew.home import Home
 from nightcrew.jobs import jobs
 from nightcrew.models import catalog
 from nightcrew.runs import attachments, blobs, follow, journal, lifecycle, records, views
+from nightcrew.runs.fork import fork
 from nightcrew.runs.origins import Person
 from nightcrew.runs.outcome import Status
 from nightcrew.runs.records import Run
@@ -19,11 +20,15 @@ from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.server.api.common import RUN_FIELDS, Here, Json, Limit, Options, fields_of, filled, routes, workspace
 from nightcrew.server.errors import named_in_body
+from nightcrew.workdirs import changes
+from nightcrew.workdirs.undo import undo
 
 BYTES = "application/octet-stream"
 router = routes("runs", "/api/runs")
 NewRun = Annotated[Json, Options("NewRun", fields_of(RunSpec, ["prompt"]) | RUN_FIELDS, ["prompt"])]
 Reply = Annotated[Json, Options("Reply", {"text": fields_of(RunSpec, ["prompt"])["prompt"]}, ["text"])]
+
+NewFork = Annotated[Json, Options("NewFork", {"at": int} | fields_of(RunSpec, ["prompt", "model", "output"]))]
 
 
 def _find(home: Here, id: str) -> Run:
@@ -115,3 +120,22 @@ def resume_run(home: Here, run: Found) -> Json:
 @router.post("/{id}/reply")
 def reply_to_run(home: Here, run: Found, reply: Reply) -> Json:
     return described(home, lifecycle.reply(home, run.id, reply["text"], background=True))
+
+
+@router.get("/{id}/diff")
+def diff_run(home: Here, run: Found) -> Json:
+    """What the run and its subagents changed in the workdir."""
+    return changes.diff(home, run)
+
+
+@router.post("/{id}/undo")
+def undo_run(home: Here, run: Found, skip_conflicts: bool = False) -> Json:
+    """Put back the files that the run changed. The answer's `run_id` is the undo, which can be undone too."""
+    return undo(home, run, skip_conflicts=skip_conflicts)
+
+
+@router.post("/{id}/fork", status_code=201)
+def fork_run(home: Here, run: Found, options: NewFork) -> Json:
+    """Queue a copy of the run that keeps its first `at` replies."""
+    with named_in_body():
+        return described(home, fork(home, run, **filled(options)))

@@ -17,6 +17,7 @@ STEPS: list[str] = [
     "typed_entries",
     "blobs",
     "outbox_lines",
+    "holds",
 ]
 
 
