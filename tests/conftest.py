@@ -28,6 +28,7 @@ def _no_real_home_or_keys(tmp_path, monkeypatch):
             monkeypatch.delenv(name, raising=False)
     # A test that wants an engine or a cloud points these at one of its own.
     monkeypatch.setenv("DOCKER_HOST", f"unix://{os.devnull}")
+    monkeypatch.setenv("DDGS_PROXY", "http://[")  # no address, so that no search can leave
     monkeypatch.setenv("MODAL_CONFIG_PATH", str(tmp_path / "modal.toml"))
     for name in ("MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET", "DAYTONA_API_KEY", "DOCKER_CONTEXT"):
         monkeypatch.delenv(name, raising=False)

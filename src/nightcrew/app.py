@@ -19,6 +19,7 @@ FEATURES = (
     "nightcrew.batch.feature:Batches",
     "nightcrew.agent.answer_schemas:AnswerSchemas",
     "nightcrew.agent.tools.work:Work",
+    "nightcrew.agent.web.feature:WebTools",
     "nightcrew.agent.skills.feature:Skills",
     "nightcrew.agent.tools.memory:Remembering",
     "nightcrew.agent.subagents.feature:Subagents",

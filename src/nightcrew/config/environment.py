@@ -26,6 +26,7 @@ _SECRET_VARIABLE = re.compile(
     r"|(key|token|pass|pwd|auth|cookie|salt|hook|(^|_)(pw|pat|pin|dsn|jwt|seed|session))s?(_(id|url|\d+))?$"
 )
 _ABOUT_A_SECRET = re.compile(r"(?i)_(file|path|mode|type|name|provider|backend|store|enabled|required)$")
+_PLAIN_HEADER = re.compile(r"(?i)accept.*|content-type|user-agent|referer|origin|cache-control|.*version")
 _IN_A_URL = re.compile(r"://[^/:@]*:([^/@]+)@")
 # Such as Amsterdam, MyShop, EUROPE, server01 or 20270301.
 _WORDS = re.compile(r"([A-Z]?[a-z]{1,14}+|[A-Z]{2,14}+)?+([A-Z][a-z]{2,14}+)*+\d{0,4}|\d{0,14}")
@@ -98,6 +99,8 @@ def _looks_random(value: str) -> bool:
 
 
 def _is_secret(path: tuple[str, ...]) -> bool:
+    if path[:2] == ("web_fetch", "headers"):
+        return not _PLAIN_HEADER.fullmatch(path[-1])
     return bool(path) and (bool(_SECRET_NAME.search(path[-1])) or (path[0], path[-1]) == ("channels", "url"))
 
 

@@ -204,10 +204,34 @@ def _bare_hosts(hosts: list[str]) -> list[str]:
     return [host.lower() for host in hosts]
 
 
+def _by_bare_host(headers: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+    return dict(zip(_bare_hosts(list(headers)), headers.values(), strict=True))
+
+
 class WebFetch(Section):
     allow_private: Annotated[Words, AfterValidator(_bare_hosts)] = Field(
         [], description="Hosts on private or loopback addresses that the tool may read."
     )
+    headers: Annotated[dict[str, dict[str, str]], AfterValidator(_by_bare_host)] = Field(
+        {}, description="For each host, headers to add, such as an API's key. The model never sees them."
+    )
+
+
+class WebSearch(Section):
+    provider: Literal["ddgs", "searxng", "brave", "tavily", "none"] = Field(
+        "ddgs", description="ddgs, which needs no key; searxng, brave or tavily; or none, to offer no search."
+    )
+    url: Url | None = Field(None, description="The SearXNG server, or another address for Brave's or Tavily's API.")
+    api_key: str | None = Field(None, description="For Brave or Tavily.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> "WebSearch":
+        needed = {"searxng": "url", "brave": "api_key", "tavily": "api_key"}.get(self.provider)
+        if needed and not getattr(self, needed):
+            raise ValueError(f"The provider {self.provider} needs `{needed}`.")
+        if self.provider == "ddgs" and (self.url or self.api_key):
+            raise ValueError("Say whose `url` or `api_key` this is: set `provider` to searxng, brave or tavily.")
+        return self
 
 
 class Channel(Section):
@@ -318,6 +342,7 @@ class Config(Section):
     server: Server = Field(default_factory=Server)
     execution: Execution = Field(default_factory=Execution)
     web_fetch: WebFetch = Field(default_factory=WebFetch)
+    web_search: WebSearch = Field(default_factory=WebSearch)
     channels: dict[str, Channel] = {}
     approvals: Approvals = Field(default_factory=Approvals)
     remote: Remote = Field(default_factory=Remote)

@@ -9,7 +9,8 @@ from nightcrew.errors import UsageError
 
 # All of our own, whether or not this home offers them.
 TOOLS = (
-    *("shell_exec", "shell_status", "read_file", "write_file", "edit_file", "web_fetch", "skill_read"),
+    *("shell_exec", "shell_status", "read_file", "write_file", "edit_file", "skill_read"),
+    *("web_fetch", "web_search"),
     *("memory_read", "memory_write", "ask_human", "report_failure", "output_read", "spawn_subagent"),
     "attach_file",
     *("cron_create", "cron_list", "cron_delete", "bus_send", "bus_broadcast", "bus_peers", "bus_drain"),
@@ -24,7 +25,7 @@ _HAL0 = {
     "memory.*": ("memory_read", "memory_write"),
     "memory.read.*": ("memory_read",),
     "memory.write.*": ("memory_write",),
-    "search.*": ("web_fetch",),
+    "search.*": ("web_fetch", "web_search"),
 }
 
 

@@ -160,7 +160,7 @@ def test_no_report_of_a_job_shows_a_secret_of_its_routes(crew):
         (claw(enabled="False"), {"status": "paused"}),
         (hermes(enabled=False), {"status": "paused"}),
         (hermes(context_from=["self"]), {"prompt": "Go\n\nYour last result:\n{last_output}", "status": "active"}),
-        (hermes(model="scripted", enabled_toolsets=["web"]), {"model": "work", "tools": ["web_fetch"]}),
+        (hermes(model="scripted", enabled_toolsets=["web"]), {"model": "work", "tools": ["web_fetch", "web_search"]}),
         (claw(schedule={"kind": "cron", "expr": "30 1 2 * * *", "tz": "Asia/Tokyo"}), {"timezone": "Asia/Tokyo"}),
         (claw(schedule={"kind": "at", "at": "2099-01-01T10:00"}), {"next_run": "2099-01-01T19:00:00+09:00"}),
         (claw(payload={"kind": "command", "argv": ["echo", "a b;"]}), {"script": "echo 'a b;'"}),

@@ -1,4 +1,4 @@
-"""The work tools: shell, files and pages."""
+"""The work tools: shell and files."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, wraps
@@ -109,15 +109,6 @@ async def edit_file(call: Call, path: str, old: str, new: str) -> str:
     return f"Edited {path}."
 
 
-@tool("read")
-async def web_fetch(call: Call, url: str) -> str:
-    """Read a web page as Markdown."""
-    from nightcrew.agent.tools.web import fetch
-
-    page = await fetch(url, call.session.home.config.web_fetch.allow_private)
-    return shorten(call.session, page, files.PAGE_BYTES)
-
-
 @tool("database")
 def report_failure(reason: str) -> str:
     """End the run as failed, when the task cannot be done."""
@@ -149,7 +140,7 @@ class Work(Feature):
     def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
         routed = (spec.backend or home.config.execution.backend) == "auto"
         run = _ROUTED_SHELL if routed else _PLAIN_SHELL
-        return run, shell_status, read_file, write_file, edit_file, web_fetch, report_failure
+        return run, shell_status, read_file, write_file, edit_file, report_failure
 
     def admit(self, home: Home, spec: RunSpec) -> RunSpec:
         if spec.tools and not spec.creator:

@@ -11,7 +11,9 @@ from nightcrew.home import Home
 
 _TOOLS = {
     **dict.fromkeys(("terminal", "exec", "process"), ("shell_exec", "shell_status")),
-    **dict.fromkeys(("web", "web_fetch"), ("web_fetch",)),
+    **dict.fromkeys(("web", "group:web"), ("web_fetch", "web_search")),
+    **dict.fromkeys(("search", "web_search"), ("web_search",)),
+    "web_fetch": ("web_fetch",),
     "file": ("read_file", "write_file", "edit_file"),
     "read": ("read_file",),
     "write": ("write_file",),

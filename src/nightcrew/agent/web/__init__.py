@@ -1,0 +1,1 @@
+"""The open web: searching it, and reading its pages."""
