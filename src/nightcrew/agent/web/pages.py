@@ -78,7 +78,9 @@ def _main_text(page: HtmlElement, url: str) -> str:
     """An extractor looks for an article. Of a listing, a shop or a status page it would drop the most."""
     html = tostring(page, encoding="unicode")
     article = trafilatura.extract(html, url, output_format="markdown", include_links=True, favor_recall=True, fast=True)
-    if article and _letters(re.sub(r"\]\(\S{,2000}\)", "", article)) >= max(_letters(page.text_content()) * 2 / 3, 1000):
+    if article and _letters(re.sub(r"\]\(\S{,2000}\)", "", article)) >= max(
+        _letters(page.text_content()) * 2 / 3, 1000
+    ):
         return article
     converter = MarkdownConverter(heading_style="ATX", strip=["img"], escape_underscores=False, autolinks=False)
     try:
