@@ -1,10 +1,13 @@
 import gzip
 import json
+import re
 
 import pytest
 
 from nightcrew.agent.web.client import is_public
+from tests.support.documents import docx, pdf, picture
 from tests.support.http import Response
+from tests.support.model import call
 from tests.support.site import moved, page
 
 TOKEN = "plainwords"
@@ -83,3 +86,26 @@ def test_an_entry_that_would_allow_nothing_is_refused(crew, entry):
         crew.configure(web_fetch=settings)
         refused = crew("run", "Go")
         assert (refused.code, f"'{entry}' is no host" in refused.err) == (2, True)
+
+
+def test_a_long_article_can_be_read_whole(crew, model, site):
+    site.pages["/"] = page("".join(f"<p>Paragraph {n}. {'It goes on and on. ' * 20}</p>" for n in range(200)))
+
+    def read_on(asked):
+        name, offset = re.search(r'output_read\(id="(\w+)", offset=(\d+)\)', asked.results[0]).groups()
+        return call("output_read", id=name, offset=int(offset), find="Paragraph 100.")
+
+    model.says(call("web_fetch", url=site.url), read_on, "Done.")
+    crew("run", "Go")
+    assert ["Paragraph 100. It goes" in result for result in model.last.results] == [False, True]
+
+
+def test_documents_and_images_are_known_by_their_bytes(site, fetch, model):
+    site.pages["/get"] = page(pdf("First page", "Second page"))
+    site.pages["/a.docx"] = Response(body=docx("Dear all"), headers={"Content-Type": "application/octet-stream"})
+    site.pages["/a.csv"] = Response(body="a,é", headers={"Content-Type": "application/octet-stream"})
+    site.pages["/photo"] = Response(body=picture(), headers={"Content-Type": "image/png"})
+    assert re.findall(r"\w+ page", fetch(f"{site.url}/get", offset=2)) == ["Second page"]
+    assert "Dear all" in fetch(f"{site.url}/a.docx")
+    assert fetch(f"{site.url}/a.csv") == "a,é"
+    assert "photo" in fetch(f"{site.url}/photo")

@@ -1,9 +1,14 @@
+import re
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from tests.support.crew import absent
 from tests.support.http import Response
+from tests.support.model import call
 from tests.support.site import moved, page
 
 SHOP = """<div id=root>Loading…</div><script>
@@ -41,3 +46,24 @@ def test_a_missing_browser_is_named(site, fetch, monkeypatch):
     site.pages["/"] = page(SHOP)
     monkeypatch.setattr("nightcrew.agent.web.browser._PROGRAMS", ())
     assert "needs Chromium" in fetch(site.url, render=True)
+
+
+def test_playwrights_mcp_server_fills_a_form_as_the_docs_set_it_up(crew, model, site):
+    text = (Path(__file__).parents[3] / "docs/web.md").read_text()
+    [server] = YAML().load(re.search(r"(?s)```yaml\n(mcp_servers:.*?)```", text)[1])["mcp_servers"].values()
+    shutil.which("npx") or absent("npm")
+    subprocess.run([server["command"], *server["args"][:2], "--version"], check=True)  # the download is not timed
+    server["args"] += ["--no-sandbox", "--output-dir", str(crew.work)]
+    crew.configure(mcp_servers={"web": {**server, "cwd": str(crew.work)}})
+    site.pages["/"] = page("<form action=/order><input name=item><button>Order</button></form>")
+    site.pages["/order"] = page("<h1>Thank you</h1>")
+    model.says(
+        call("web_browser_navigate", url=site.url),
+        call("web_browser_type", target="input", text="beans"),
+        call("web_browser_click", target="button"),
+        call("web_browser_snapshot"),
+        "Done.",
+    )
+    assert crew("run", "Order beans").code == 0
+    assert "/order?item=beans" in [request.path for request in site.seen], model.last.results
+    assert "Thank you" in model.last.results[-1]

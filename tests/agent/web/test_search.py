@@ -49,7 +49,7 @@ def searx(tmp_path_factory):
             "brand": {},
             "search": {"safe_search": 0, "autocomplete": "", "default_lang": "en", "ban_time_on_fail": 0},
             "server": {"port": port, "bind_address": "127.0.0.1", "secret_key": "test", "base_url": False},
-            "ui": {"static_path": "", "templates_path": "", "default_theme": "oscar", "default_locale": "en"},
+            "ui": {"default_theme": "oscar", "default_locale": "en"},
             "outgoing": {"request_timeout": 20, "pool_connections": 1, "pool_maxsize": 1},
             "engines": [own],
             "locales": {"en": "English"},
@@ -57,6 +57,7 @@ def searx(tmp_path_factory):
             "default_doi_resolver": "own",
         }
         settings["search"]["max_ban_time_on_fail"] = 0
+        settings["ui"] |= {f"{name}_path": f"/usr/share/python3-searx/{name}" for name in ("static", "templates")}
         settings["server"] |= {"image_proxy": False, "http_protocol_version": "1.0"}
         path.write_text(json.dumps(settings))
         url = f"http://127.0.0.1:{port}"

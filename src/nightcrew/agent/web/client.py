@@ -12,9 +12,10 @@ from urllib.request import getproxies, proxy_bypass
 import httpx2
 
 from nightcrew.config.settings import WebFetch
+from nightcrew.documents import SIZE_LIMIT
 from nightcrew.runs.tools import ToolError
 
-TEXT_LIMIT, FILE_LIMIT = 5_000_000, 50_000_000
+TEXT_LIMIT = 5_000_000
 REDIRECT_LIMIT = 10
 TIME_LIMIT, LOOKUP_LIMIT = 60, 5
 _TEXT_TYPES = ("text/", "/json", "+json", "ndjson", "/xml", "+xml", "javascript", "yaml")
@@ -139,7 +140,7 @@ def _is_text(response: httpx2.Response) -> bool:
 
 async def _read(response: httpx2.Response) -> tuple[bytes, bool]:
     """The body, and whether it was cut. It is inflated here, with a bound: a small one can unpack to gigabytes."""
-    body, limit = bytearray(), TEXT_LIMIT if _is_text(response) else FILE_LIMIT
+    body, limit = bytearray(), TEXT_LIMIT if _is_text(response) else SIZE_LIMIT
     packed = response.headers.get("content-encoding", "").lower() in ("gzip", "x-gzip", "deflate")
     inflater = zlib.decompressobj(wbits=47)
     async for chunk in response.aiter_raw():

@@ -5,17 +5,18 @@ from nightcrew.runs.feature import Feature
 from nightcrew.runs.outputs import shorten
 from nightcrew.runs.session import Call, Caller, Tool
 from nightcrew.runs.spec import RunSpec
-from nightcrew.runs.tools import tool
+from nightcrew.runs.tools import Parts, tool
 
 SHOWN = 40_000
 
 
 @tool("read")
-async def web_fetch(call: Call, url: str, render: bool = False) -> str:
-    """Read a web page. `render` runs its scripts."""
+async def web_fetch(call: Call, url: str, render: bool = False, offset: int = 1) -> str | Parts:
+    """Read a web page, or a document from page `offset`. `render` runs scripts."""
     from nightcrew.agent.web.fetch import fetch
 
-    return shorten(call.session, await fetch(call.session.home, url, render=render), SHOWN)
+    found = await fetch(call.session.home, url, render=render, offset=offset)
+    return shorten(call.session, found, SHOWN) if isinstance(found, str) else found
 
 
 @tool("read")

@@ -3,22 +3,34 @@
 import asyncio
 from importlib.util import find_spec
 
+from nightcrew import documents
 from nightcrew.agent.web import pages
 from nightcrew.agent.web.client import Client, Download
 from nightcrew.home import Home
-from nightcrew.runs.tools import ToolError
+from nightcrew.runs.tools import Parts, ToolError
 
 
-async def fetch(home: Home, address: str, *, render: bool) -> str:
+async def fetch(home: Home, address: str, *, render: bool, offset: int) -> str | Parts:
     async with Client(home.config.web_fetch, address) as client:
         got = await client.download(address)
         if got.response.is_error:
             said = await asyncio.to_thread(_as_text, got) if got.is_text else ""
             raise ToolError(f"{got.url} answered HTTP {got.response.status_code}: {said[:500]}")
-        if not (got.is_text or _is_html(got)):
-            raise ToolError(f"{got.url} is not a page of text: it is {got.media_type}.")
+        if documents.signature(got.body) or not (got.is_text or _is_html(got)):
+            return await _as_file(got, offset)
         text = await (_rendered(home, client, got) if render and _is_html(got) else asyncio.to_thread(_as_text, got))
     return text + "\n[the page goes on past the download limit]" * got.cut
+
+
+async def _as_file(got: Download, offset: int) -> str | Parts:
+    if got.cut:
+        raise ToolError(f"{got.url} is larger than the limit of {len(got.body):,} bytes.")
+    name = got.url.path.rpartition("/")[2] or got.url.host
+    if documents.is_document(got.body, name):
+        return Parts(await documents.read(got.body, name, documents.Pages(first=max(offset, 1))))
+    if "\0" in (text := await asyncio.to_thread(_as_text, got)):
+        raise ToolError(f"{got.url} is no page, image or document: it is {got.media_type or 'of an unknown kind'}.")
+    return text
 
 
 def _is_html(got: Download) -> bool:
