@@ -125,6 +125,10 @@ def test_any_name_and_content(on):
         data = random.Random(1).randbytes(1_500_000)
         await shell.write(backend, "deep/er/blob", data)
         assert await shell.read(backend, "deep/er/blob") == data
+        await sh(backend, "cd deep/er; cat blob blob blob >large")
+        assert await shell.read_large(backend, "deep/er/large", 4_500_000) == data * 3
+        with pytest.raises(shell.LargeFileError):
+            await shell.read_large(backend, "deep/er/large", 4_499_999)
         for name in AWKWARD:
             await shell.write(backend, f"odd/{name}", name.encode())
         listed = await backend.execute(["sh", "-c", 'cd odd; cat -- "$@"', "sh", *AWKWARD], tag="t", timeout=60)

@@ -31,14 +31,14 @@ def send(crew, model, output, files, *options, says="Here."):
 @pytest.mark.both_databases
 def test_files_reach_every_route(crew, model, chats):
     routes = f"file:out/log.md,webhook:{chats.url}/hook,notify:telegram,discord,slack,phone"
-    run = send(crew, model, routes, {"chart.png": CHART, "März.bin": TABLE})
+    run = send(crew, model, routes, files := {"chart.png": CHART, "März #1?.bin": TABLE})
     assert {delivery["status"] for delivery in run["deliveries"]} == {"sent"}
     assert sorted((file.way, file.name, file.data) for file in chats.files) == [
-        ("discord", "März.bin", TABLE),
+        ("discord", "März #1?.bin", TABLE),
         ("discord", "chart.png", CHART),
-        ("document", "März.bin", TABLE),
+        ("document", "März #1?.bin", TABLE),
         ("photo", "chart.png", CHART),
-        ("slack", "März.bin", TABLE),
+        ("slack", "März #1?.bin", TABLE),
         ("slack", "chart.png", CHART),
     ]
     assert [len(texts) for texts in (chats.telegram, chats.discord, chats.slack)] == [1, 1, 1]
@@ -48,7 +48,7 @@ def test_files_reach_every_route(crew, model, chats):
     assert hook["files"] == run["files"]
     assert run["files"][0] == chart | {"sha256": hashlib.sha256(CHART).hexdigest()}
     pushed = [file for each in chats.hooks if each.path == "/apprise" for file in each.json["attachments"]]
-    assert [base64.b64decode(file["base64"]) for file in pushed] == [CHART, TABLE]
+    assert {file["filename"]: base64.b64decode(file["base64"]) for file in pushed} == files
     assert (crew.work / "out" / (name := f"chart-{run['id'][:8]}.png")).read_bytes() == CHART
     assert f"({name})" in (crew.work / "out/log.md").read_text()
 

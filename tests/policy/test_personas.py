@@ -27,7 +27,7 @@ def test_a_hal0_persona_loads_and_reaches_an_open_conversation(crew, model, enco
     assert "slot.read.*" in crew("personas", "activate", "ops").err
     assert crew.json("runs", "reply", run["id"], "Again")["persona"] == "ops"
     assert "look after servers" in model.last.system
-    assert model.last.tools == ["read_file", "write_file", "edit_file", "report_failure"]
+    assert model.last.tools == ["read_file", "write_file", "edit_file", "report_failure", "attach_file"]
 
 
 @pytest.mark.parametrize("line", ["denny = []", 'deny = ["shell_exec(rm"]', "deny = [", 'default_policy = "auto"'])

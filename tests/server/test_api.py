@@ -21,6 +21,17 @@ def refusal(response):
     return response.status_code, response.json()["error"]["code"]
 
 
+def test_an_attached_page_comes_as_a_download(crew, api, model):
+    model.says(call("write_file", path="ü #1.html", content="<script>"), call("attach_file", path="ü #1.html"), "Here.")
+    run = once(api, api.post("/api/runs", json={"prompt": "Go"}).json(), "succeeded")
+    files = f"/api/runs/{run['id']}/files"
+    assert api.get(files).json() == run["files"]
+    got = api.get(f"{files}/%C3%BC%20%231.html")
+    assert (got.text, got.headers["content-type"]) == ("<script>", "application/octet-stream")
+    assert got.headers["content-disposition"].startswith("attachment;")
+    assert api.get(f"{files}/other").status_code == 404
+
+
 @pytest.mark.both_databases
 def test_a_run_is_started_followed_and_continued(crew, api, model):
     model.says(call("shell_exec", command="pwd"), "Here.", "Again.")

@@ -98,7 +98,7 @@ class Bridge:
     async def _call(self, tool: str, **arguments: Any) -> Any:
         """The result, or None after a fault that the adapter outlives."""
         try:
-            return json.loads(await self._adapter.call(tool, arguments))
+            return json.loads(str(await self._adapter.call(tool, arguments)))
         except DeadServerError:
             raise
         except ToolError as error:

@@ -13,7 +13,7 @@ from sqlalchemy import ColumnElement, RowMapping, Update, bindparam, func, selec
 
 from nightcrew.delivery import outbox as box
 from nightcrew.delivery.channels import Channel, Message, Part, RetryError, UnconfirmedError, open_channel
-from nightcrew.delivery.files import FileRefusedError, where_to_get, within_limit
+from nightcrew.delivery.channels.files import FileRefusedError, where_to_get, within_limit
 from nightcrew.delivery.outbox import IN_LINE, TO_SEND, outbox
 from nightcrew.delivery.routes import Route, parse_routes
 from nightcrew.errors import NightcrewError, StoreError, UsageError

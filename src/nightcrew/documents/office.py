@@ -28,7 +28,7 @@ def pages(data: bytes, name: str) -> list[Callable[[], list[Content]]]:
 
 
 def _word(data: bytes, name: str) -> list[Callable[[], list[Content]]]:
-    import mammoth
+    import mammoth  # type: ignore[import-untyped]
     from markdownify import markdownify
 
     pictures: list[bytes] = []

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-import pypdfium2 as pdfium
+import pypdfium2 as pdfium  # type: ignore[import-untyped]
 
 from nightcrew.documents import Content, UnreadableError
 

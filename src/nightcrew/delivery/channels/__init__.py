@@ -1,6 +1,6 @@
 """The Channel seam: one way for a message to leave."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from nightcrew.config.settings import Channel as Settings
@@ -25,7 +25,7 @@ class Message:
 
     @classmethod
     def load(cls, stored: dict[str, Any]) -> "Message":
-        return cls(**stored | {"files": [Blob(**file) for file in stored.get("files", ())]})
+        return replace(cls(**stored), files=[Blob(**file) for file in stored.get("files", ())])
 
 
 class RetryError(NightcrewError):

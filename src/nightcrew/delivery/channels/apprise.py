@@ -4,13 +4,13 @@ import asyncio
 import re
 from contextlib import nullcontext
 from copy import copy
+from urllib.parse import quote
 
-from apprise import Apprise, AppriseAttachment, NotifyBase, NotifyFormat
-from apprise.attachment.file import AttachFile
+from apprise import Apprise, NotifyBase, NotifyFormat
 
 from nightcrew.delivery.channels import Message, Part, RetryError, UnconfirmedError, required, settings_of
+from nightcrew.delivery.channels.files import file_parts, on_disk
 from nightcrew.delivery.channels.http import pieces
-from nightcrew.delivery.files import file_parts, on_disk
 from nightcrew.delivery.routes import Route
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
@@ -45,7 +45,7 @@ class AppriseChannel:
 
     async def send(self, part: Part, *, again: bool) -> None:
         with on_disk(self._home, Blob(**part["file"])) if "file" in part else nullcontext() as path:
-            attach = AppriseAttachment(AttachFile(str(path))) if path else None
+            attach = f"file://{quote(str(path))}" if path else None
             sent = await asyncio.to_thread(
                 self._apprise.notify, part["body"], part["title"], body_format=NotifyFormat.TEXT, attach=attach
             )

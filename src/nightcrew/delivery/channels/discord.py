@@ -6,9 +6,9 @@ from typing import Any
 import httpx2
 
 from nightcrew.delivery.channels import Message, Part, required, settings_of
+from nightcrew.delivery.channels.files import file_parts
 from nightcrew.delivery.channels.http import fenced_pieces, json_of, post, refusal, upload
 from nightcrew.delivery.channels.tables import without_tables
-from nightcrew.delivery.files import file_parts
 from nightcrew.delivery.routes import Route
 from nightcrew.home import Home
 from nightcrew.runs.blobs import Blob

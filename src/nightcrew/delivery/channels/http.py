@@ -10,7 +10,7 @@ from typing import Any
 import httpx2
 
 from nightcrew.delivery.channels import RetryError, UnconfirmedError
-from nightcrew.delivery.files import FileRefusedError, on_disk
+from nightcrew.delivery.channels.files import FileRefusedError, on_disk
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
 from nightcrew.runs.blobs import Blob

@@ -5,10 +5,10 @@ from typing import Any
 import httpx2
 
 from nightcrew.delivery.channels import Message, Part, RetryError, UnconfirmedError, required, settings_of
+from nightcrew.delivery.channels.files import FileRefusedError, file_parts
 from nightcrew.delivery.channels.http import fenced_pieces, json_of, post, refusal, upload, utf16_length
 from nightcrew.delivery.channels.mrkdwn import mrkdwn
 from nightcrew.delivery.channels.tables import without_tables
-from nightcrew.delivery.files import FileRefusedError, file_parts
 from nightcrew.delivery.routes import Route
 from nightcrew.documents import SIZE_LIMIT
 from nightcrew.errors import NightcrewError

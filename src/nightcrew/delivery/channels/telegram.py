@@ -7,8 +7,8 @@ import httpx2
 from telegramify_markdown import MessageEntity, convert, split_entities
 
 from nightcrew.delivery.channels import Message, Part, required, settings_of
+from nightcrew.delivery.channels.files import FileRefusedError, file_parts
 from nightcrew.delivery.channels.http import json_of, post, refusal, upload, utf16_length
-from nightcrew.delivery.files import FileRefusedError, file_parts
 from nightcrew.delivery.routes import Route
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 import httpx2
 
 from nightcrew.delivery.channels import Message, Part, RetryError, UnconfirmedError
+from nightcrew.delivery.channels.files import where_to_get
 from nightcrew.delivery.channels.http import UPLOAD_TIMEOUT, post, refusal
-from nightcrew.delivery.files import where_to_get
 from nightcrew.delivery.routes import Route
 from nightcrew.documents import SIZE_LIMIT
 from nightcrew.home import Home
