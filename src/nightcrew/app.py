@@ -36,7 +36,7 @@ FEATURES = (
     "nightcrew.ops.feature:Maintenance",
     "nightcrew.jobs.importers.feature:Imports",
     "nightcrew.board.feature:Board",
-    "nightcrew.chats.telegram.feature:Telegram",
+    "nightcrew.chats.feature:Chats",
     "nightcrew.server.feature:Web",
 )
 _on_fault: ContextVar[Callable[[str], None] | None] = ContextVar("on_fault", default=None)

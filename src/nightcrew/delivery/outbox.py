@@ -110,6 +110,11 @@ def amend(home: Home, run_id: str, message_id: str, rewrite: Callable[[str], str
             post(home, [Route.of(row["target"])], edit, kind=EDIT, run_id=run_id)
 
 
+def on_channel(route: ColumnElement[str], name: str) -> ColumnElement[bool]:
+    """Whether a column's route is on this channel."""
+    return (route == f"notify:{name}") | route.startswith(f"notify:{name}:", autoescape=True)
+
+
 def _turn(home: Home, route: Route) -> float:
     """In a chat, a message does not overtake those that are waiting out an outage."""
     behind = home.db.value(_FIRST_IN_LINE, {"target": str(route)}) if route.kind == "notify" else None

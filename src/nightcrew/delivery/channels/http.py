@@ -69,6 +69,12 @@ async def upload(
     return response
 
 
+async def download(url: str, headers: dict[str, str] | None = None) -> bytes:
+    if not (response := await post(url, None, headers, method="GET")).is_success:
+        raise refusal(response, response.reason_phrase)
+    return response.content
+
+
 def json_of(response: httpx2.Response) -> dict[str, Any]:
     """A chat service's answer. None of them takes a message with a web page, so that came from the network."""
     if response.is_success and response.text.lstrip().startswith("<"):

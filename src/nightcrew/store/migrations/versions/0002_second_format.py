@@ -18,6 +18,7 @@ STEPS: list[str] = [
     "blobs",
     "outbox_lines",
     "holds",
+    "chat_inbox",
 ]
 
 

@@ -1,1 +1,0 @@
-"""Telegram, inbound: buttons, replies and chats."""
