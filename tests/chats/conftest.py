@@ -40,7 +40,7 @@ def serving(crew, spawned):
 
     @contextmanager
     def serve(*apps):
-        home, loop = open_home(crew.path), asyncio.new_event_loop()
+        home, runner = open_home(crew.path), asyncio.Runner(loop_factory=asyncio.new_event_loop)
 
         async def work():
             with suppress(asyncio.CancelledError), home.wakeup.receiving():
@@ -48,8 +48,13 @@ def serving(crew, spawned):
                     group.create_task(Chats().serve(home))
                     group.create_task(Runner(Everything(home, 0)).run())
 
-        task = loop.create_task(work())
-        (thread := threading.Thread(target=loop.run_until_complete, args=[task], daemon=True)).start()
+        task = (loop := runner.get_loop()).create_task(work())
+
+        def run():
+            with runner:
+                loop.run_until_complete(task)
+
+        (thread := threading.Thread(target=run, daemon=True)).start()
         try:
             for each in apps:
                 each.await_listener()
@@ -57,7 +62,6 @@ def serving(crew, spawned):
         finally:
             loop.call_soon_threadsafe(task.cancel)
             thread.join(30)
-            loop.close()
             for lock in (crew.path / "owners").glob("*@*"):  # as if its process had ended
                 lock.unlink()
 

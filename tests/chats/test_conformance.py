@@ -48,7 +48,7 @@ def test_a_reply_continues_its_run_once_and_only_for_an_allowed_user(crew, model
         "Sent while it was down",
     ]
     assert (len(model.requests), len(app.answers)) == (2, 5)
-    assert [run["output"] for run in crew.json("runs", "list")] == [briefing.text]
+    assert [run["output"] for run in crew.json("runs", "list")] == [briefing.text.strip()]
 
 
 def test_approvals_and_questions(crew, model, app, serving):
