@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from sqlalchemy import ColumnElement, RowMapping, select
+from sqlalchemy import ColumnElement, RowMapping, or_, select
 
 from nightcrew.chats import decisions, summaries
 from nightcrew.chats.inbox import Inbox
@@ -77,7 +77,7 @@ class Conversation:
         about = (self._quoted and self._quoted["message"]) or {"title": "nightcrew", "facts": {}}
         message = Message(lifecycle.id_for(f"{self.key} {text}"), about["title"], text, time.time(), about["facts"])
         # With the run, so that an answer to this goes where the message that it answers would have gone.
-        box.post(self.home, [self.here], message, kind="reply", run_id=self._quoted and self._quoted["run_id"])
+        box.post(self.home, [self.here], message, kind="reply", run_id=self._quoted["run_id"] if self._quoted else None)
 
     def _obey(self, command: str, rest: str | None, files: list[Blob]) -> None:
         match command:
@@ -203,4 +203,4 @@ class Conversation:
 
     def _by_this_bot(self) -> ColumnElement[bool]:
         """Each bot may count its messages by itself, so a receipt alone could be another bot's."""
-        return box.on_channel(outbox.c.target, self.inbox.channel)
+        return or_(*(box.on_channel(outbox.c.target, name) for name in self.service.channels()))

@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, ClassVar
@@ -33,6 +34,14 @@ class Service(ABC):
     def account(self) -> str:
         """Names the bot, and holds no secret. One daemon listens for each."""
         return id_for(self.settings.token or self.channel)
+
+    def channels(self) -> list[str]:
+        """Its own channel, and any other that sends as the same bot."""
+        names, ours = [self.channel], self.settings.token or self.settings.imap_url
+        for name, other in self.home.config.channels.items():
+            with suppress(UsageError):  # a variable that is not set
+                names += [name] if ours and ours == (other.token or other.imap_url) else []
+        return names
 
     @abstractmethod
     async def listen(self, inbox: Inbox) -> None:

@@ -37,6 +37,10 @@ class App:
     def answers(self):
         return [each.text for each in self.shown if not each.text.startswith("Working")]
 
+    @property
+    def acknowledged(self):
+        return len(self.toasts)
+
     def is_limited(self, name):
         return name in self.limited and not self.limited.remove(name)
 

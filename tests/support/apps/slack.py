@@ -31,6 +31,10 @@ class Slack(WebApp):
         tokens = {"token": SLACK_TOKEN, "app_token": APP_TOKEN}
         return tokens | {"channel": "D1", "api_url": f"{self.url}/api", "allowed_users": [self.owner]}
 
+    @property
+    def acknowledged(self):
+        return len(self._acknowledged)
+
     def await_listener(self):
         eventually(lambda: self.socket is not None)
 

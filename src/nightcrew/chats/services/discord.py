@@ -10,7 +10,7 @@ from typing import Any
 from nightcrew.chats.inbox import Inbox
 from nightcrew.chats.incoming import File, Incoming, Quote, quoted
 from nightcrew.chats.service import Service, preload, require
-from nightcrew.delivery.channels import RetryError
+from nightcrew.delivery.channels import RetryError, UnconfirmedError
 from nightcrew.delivery.channels.discord import TEXT_LIMIT, answer_of, bot_api
 from nightcrew.delivery.channels.http import download, post
 from nightcrew.delivery.routes import Route
@@ -53,6 +53,9 @@ class Discord(Service):
                 case {"t": "MESSAGE_CREATE", "d": event}:
                     channel = client.get_channel(int(event["channel_id"]))
                     parent = channel.parent_id if isinstance(channel, discord.Thread) else None
+                    if role := getattr(getattr(channel, "guild", None), "self_role", None):
+                        # The app offers the bot's role under the bot's own name, and people pick either.
+                        event["content"] = event["content"].replace(role.mention, f"<@{self._me}>")
                     if message := self._incoming(event, "guild_id" not in event, parent):
                         inbox.hear(message)
                 case {"t": "INTERACTION_CREATE", "d": event} if event["type"] == _PRESS:
@@ -121,7 +124,7 @@ class Discord(Service):
             author = answered["author"].get("global_name") or answered["author"]["username"]
             quotes.append(Quote(f"quoted from {author}", answered["content"]))
         with_files = [event, *forwarded, *([answered] if answered and not answered["author"].get("bot") else [])]
-        text = re.sub(rf"<@!?{self._me}>[ ,:]*", "", event["content"])
+        text = (mention := re.compile(rf"<@!?{self._me}>[ ,:]*")).sub("", event["content"])
         for user in event.get("mentions", []):
             text = text.replace(f"<@{user['id']}>", f"@{user['username']}")
         return Incoming(
@@ -134,7 +137,7 @@ class Discord(Service):
             [_file(file) for each in with_files for file in each.get("attachments", [])],
             reply_to=f"{channel}:{answered['id']}" if answered else None,
             thread=f"{parent}:{channel}" if parent else None,
-            addressed=is_direct or any(user["id"] == self._me for user in event.get("mentions", [])),
+            addressed=is_direct or bool(mention.search(event["content"])),
         )
 
     async def _history(self, since: float) -> AsyncIterator[Incoming]:
@@ -157,15 +160,13 @@ class Discord(Service):
                 after = max(int(event["id"]) for event in page)
 
     async def _patiently(self, method: str, path: str, body: Json | None = None) -> Any:
-        """Waits out a rate limit. None for what the bot may not see."""
+        """Waits out a rate limit or an outage. None for what the bot may not see."""
         while True:
             try:
                 return await self._call(method, path, body)
-            except RetryError as error:
-                await asyncio.sleep(error.wait or 10)
-            except NightcrewError as error:
-                if type(error) is not NightcrewError:
-                    raise
+            except (RetryError, UnconfirmedError) as error:
+                await asyncio.sleep(getattr(error, "wait", None) or 10)
+            except NightcrewError:
                 return None
 
     async def _call(self, method: str, path: str, body: Json | None = None) -> Any:

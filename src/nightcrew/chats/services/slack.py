@@ -57,7 +57,7 @@ class Slack(Service):
         client.message_listeners.append(received)
         try:
             client.wss_uri = await client.issue_new_wss_url()  # `connect` would try a wrong token for ever
-            await client.connect()
+            await client.connect()  # type: ignore[no-untyped-call]
             # It reconnects by itself, but may keep trying an address that was good only once.
             down = 0
             while (down := 0 if await client.is_connected() else down + 1) < 3:
@@ -158,7 +158,7 @@ class Slack(Service):
         while True:
             try:
                 page = await self._call(method, limit="200", **query)
-            except RetryError as error:
+            except RetryError as error:  # go on from this page: to begin again would meet the same limit
                 await asyncio.sleep(error.wait or 10)
                 continue
             yield page
