@@ -4,7 +4,7 @@ import asyncio
 import email
 import email.policy
 import re
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from email.message import EmailMessage
@@ -84,7 +84,7 @@ def connect(url: str, folder: str | None = None) -> Iterator[Folder]:
         raise MailError(f"Cannot read mail from {host}: {error}") from None
 
 
-async def changes(url: str, folder: str | None = None) -> AsyncIterator[None]:
+async def changes(url: str, folder: str | None = None) -> AsyncGenerator[None]:
     """Yields once it listens, and then whenever mail may have come. Raises MailError when the connection is lost.
 
     Read the mail over another connection. Waiting takes no thread.

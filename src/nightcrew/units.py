@@ -4,6 +4,7 @@ Inside the program a time is seconds since the epoch, and money is a whole numbe
 """
 
 import re
+import time
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 from zoneinfo import ZoneInfo, available_timezones
@@ -89,3 +90,8 @@ def format_cost(nano: int | None) -> str:
     if nano is None:
         return "cost unknown"
     return f"${nano / NANO:.2f}" if nano == 0 or nano >= NANO else f"${nano / NANO:.4f}"
+
+
+def parse_since(text: str, zone: tzinfo) -> float:
+    """A time, or a duration that counts back from now."""
+    return parse_time(text, zone) if "-" in text[1:] else time.time() - parse_duration(text)

@@ -7,7 +7,7 @@ import time_machine
 from sqlalchemy import select
 
 from nightcrew.delivery.sender import Sender
-from nightcrew.jobs import timer
+from nightcrew.jobs import jobs, timer, watcher
 from nightcrew.locks import try_lock
 from nightcrew.runs import owners
 from nightcrew.runs.tables import runs
@@ -34,6 +34,9 @@ class Night:
 
     def work(self):
         async def until_idle(home):
+            for job in jobs.where(home, jobs.jobs.c.look_at.is_not(None)):
+                await watcher.look_at_due_time(home, job)
+            watcher.offer_due(home)
             while due := home.db.values(select(runs.c.id).where(runs.c.wake_at <= time.time())):
                 await driving(home, due[0])
             await Sender(home).flush(0)

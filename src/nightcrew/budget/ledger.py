@@ -10,6 +10,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     Connection,
+    Index,
     Integer,
     String,
     Table,
@@ -25,6 +26,7 @@ from nightcrew.home import Home
 from nightcrew.runs.entries import Usage
 from nightcrew.runs.tables import runs
 from nightcrew.store.schema import Money, Serial, Time, metadata
+from nightcrew.units import NANO
 
 # No foreign key leads to runs: the ledger outlives them.
 ledger = Table(
@@ -44,6 +46,7 @@ ledger = Table(
     Column("cache_write_tokens", BigInteger, nullable=False),
     Column("cost", Money),  # null if the price is unknown; below 0 to take an estimate back
     Column("estimated", Boolean, nullable=False),
+    Index("ledger_by_job", "job_id", "at"),
 )
 
 # The ledger's sums, so that checking a cap does not grow slower with every call.
@@ -161,6 +164,14 @@ def spend_by_day(home: Home, persona: str | None, first: date) -> dict[str, int]
 
 def spend_of_tree(home: Home, root: str | None) -> int:
     return int(home.db.value(_OF_TREE, {"root": root}) or 0)
+
+
+def spend_of_jobs(home: Home, job_ids: list[str], since: float) -> dict[str, float | None]:
+    """In USD, or None where a call's price is unknown. A job that has spent nothing is left out."""
+    sums = func.sum(ledger.c.cost).label("cost"), (func.count() - func.count(ledger.c.cost)).label("unpriced")
+    whose = ledger.c.job_id.in_(job_ids) if len(job_ids) < 1000 else ledger.c.job_id.is_not(None)
+    rows = home.db.rows(select(ledger.c.job_id, *sums).where(whose, ledger.c.at >= since).group_by(ledger.c.job_id))
+    return {row["job_id"]: None if row["unpriced"] else int(row["cost"]) / NANO for row in rows}
 
 
 def estimated(home: Home, persona: str | None) -> int:

@@ -12,8 +12,9 @@ from nightcrew.cli.watch import usd_in_words
 from nightcrew.config.fields import InvalidError
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
+from nightcrew.ops import spending
 from nightcrew.policy import personas
-from nightcrew.units import format_cost
+from nightcrew.units import format_cost, parse_since
 
 BAR = 20
 app = typer.Typer()
@@ -34,6 +35,28 @@ def show(persona: Persona = None, json: Json = False) -> None:
     _draw({persona: shown} | ({} if persona else _of_personas(home)))
     if estimated := ledger.estimated(home, persona):
         tell(f"{format_cost(estimated)} of the lifetime spend is the worst case of calls whose real cost is unknown.")
+
+
+@app.command()
+def spend(
+    by: Annotated[spending.By, typer.Option(help="What to sum by.")] = "job",
+    since: Annotated[str, typer.Option(metavar="WHEN", help="A duration, or a time such as 2027-03-01.")] = "30d",
+    json: Json = False,
+) -> None:
+    """Show where the money went. Subagents, retries and pruned runs are counted."""
+    home = open_home()
+    found = spending.spend(home, by, parse_since(since, home.zone))
+    if json:
+        return print_json(found)
+    rows = [
+        (
+            row["name"] or "(no job)",
+            usd_in_words(row["known_cost_usd"]) + " + unknown" * (row["cost_usd"] is None),
+            row["runs"],
+        )
+        for row in found
+    ]
+    print_table(("name", "cost_usd", "runs"), rows, "Nothing was spent in that time.")
 
 
 @app.command("set")

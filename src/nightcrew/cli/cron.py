@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from nightcrew.cli import job_files
+from nightcrew.cli import job_files, job_memory
 from nightcrew.cli.common import (
     Json,
     Limit,
@@ -24,6 +24,7 @@ from nightcrew.cli.common import (
 )
 from nightcrew.cli.job_files import open_home
 from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, switch, taking, text
+from nightcrew.cli.watch import usd_in_words
 from nightcrew.delivery.routes import parse_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
@@ -36,6 +37,7 @@ from nightcrew.units import format_duration, format_time, iso, parse_time, parse
 
 app = typer.Typer()
 app.add_typer(job_files.app)
+app.add_typer(job_memory.app)
 Name = Annotated[str, typer.Argument(metavar="NAME", help="A job's name or id.")]
 JOB_OPTIONS = {
     "name": text("NAME", "What the job is called."),
@@ -46,9 +48,15 @@ JOB_OPTIONS = {
         "ZONE", "The schedule's time zone. Default: `timezone` in config.yaml, else the machine's.", "--tz"
     ),
     "after": text("JOB", "Run when that job succeeds, with its output as {input}."),
+    "after_failure": text("JOB", "Run when that job fails, with the cause as {input}."),
+    "watch": text("SOURCE", "Run for what is new in feed:URL, files:GLOB, mail:CHANNEL[:FOLDER] or lines:COMMAND."),
+    "each": switch("each", "Make a run for each new item."),
+    "backfill": switch("backfill", "Count what the source holds already as new."),
     "webhook": switch("webhook", "Run when its URL is called, with the body as {input}."),
     "when": text("COMMAND", "Run only if this exits 0. Its output is {input}."),
-    "when_changed": text("COMMAND", "Run only if this prints something new. Its output is {input}."),
+    "when_changed": text(
+        "COMMAND", "Run only if this prints something new. Its output is {input}, and a diff follows."
+    ),
     "missed": text("once|skip|all", "What to do about slots that passed while no daemon ran. Default: once."),
     "grace": text("DURATION", "This late still counts as on time. Default: 5m."),
     "overlap": text(
@@ -143,11 +151,18 @@ def _webhook(home: Home, job: Job, *, secret: bool) -> dict[str, Any]:
 
 def _in_words(job: Job) -> str:
     timed = job.spec.schedule and f"{job.schedule.words} ({job.zone.key})"
-    return _triggers(timed, job.spec.after, job.spec.webhook)
+    return _triggers(timed, job.stored_spec)
 
 
-def _triggers(schedule: str | None, after: str | None, webhook: bool) -> str:
-    return ", ".join(filter(None, [schedule, after and f"after {after}", "on its webhook" if webhook else None]))
+def _triggers(schedule: str | None, options: dict[str, Any]) -> str:
+    words = {
+        "watch": "watching {}",
+        "after": "after {}",
+        "after_failure": "after {} fails",
+        "webhook": "on its webhook",
+    }
+    events = (said.format(options[key]) for key, said in words.items() if options.get(key))
+    return ", ".join(filter(None, [schedule, *events]))
 
 
 @app.command("list")
@@ -161,16 +176,19 @@ def list_jobs(json: Json = False) -> None:
     rows = [
         (
             job["name"],
-            _triggers(job["schedule"], job["after"], job["webhook"])
+            _triggers(job["schedule"], job)
             + (f" ({job['timezone']})" if job["schedule"] and job["timezone"] != here else ""),
             job["status"],
             job["last_run"] and f"{short_time(job['last_run'])} {job['last_status']}",
             short_time(job["next_run"]),
+            usd_in_words(job["cost_30d_usd"]),
         )
         for job in described
     ]
     print_table(
-        ("name", "schedule", "status", "last run", "next run"), rows, "No jobs. See `nightcrew cron add --help`."
+        ("name", "schedule", "status", "last run", "next run", "30 days"),
+        rows,
+        "No jobs. See `nightcrew cron add --help`.",
     )
 
 
@@ -189,6 +207,7 @@ def show(name: Name, json: Json = False) -> None:
         {key: value for key, value in described.items() if value and key not in ("persona_copy", "webhook")}
         | {key: "\n".join(value) or "none" for key, value in described.items() if isinstance(value, list)}
         | {key: format_duration(described[key]) for key in ("grace", "jitter", "timeout") if described.get(key)}
+        | {"cost_30d_usd": usd_in_words(described["cost_30d_usd"])}
         | {key: short_time(described[key]) for key in ("until", "last_run", "next_run")}
     )
 

@@ -53,6 +53,8 @@ def import_jobs(
             say("Mend a paused job with `nightcrew cron edit`, then start it with `nightcrew cron resume`.")
     for thing in left_behind.left_behind(home, file):
         (warn if json else say)(f"Not imported: {thing}")
+    for fault in () if dry_run else jobs.begin_watching(home):
+        warn(fault)
     if not dry_run and any(job["status"] == "active" for job in results) and not owners.daemon_runs(home):
         warn("No daemon is running, so nothing fires yet. Start one with `nightcrew daemon start`.")
 

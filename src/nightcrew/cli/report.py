@@ -1,6 +1,5 @@
 """`report`."""
 
-import time
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -12,7 +11,7 @@ from nightcrew.ops import report as morning
 from nightcrew.policy.approvals import QUESTION
 from nightcrew.runs.owners import enclosing_run
 from nightcrew.text import one_line
-from nightcrew.units import format_cost, parse_duration, parse_time, to_nano
+from nightcrew.units import format_cost, parse_since, to_nano
 
 LINES = 20
 
@@ -23,8 +22,7 @@ def report(
 ) -> None:
     """What ran, what failed and why, what was not delivered, what waits for you, and what it cost."""
     home = open_home()
-    start = parse_time(since, home.zone) if "-" in since[1:] else time.time() - parse_duration(since)
-    page = morning.report(home, start, own_run=enclosing_run())
+    page = morning.report(home, parse_since(since, home.zone), own_run=enclosing_run())
     if json:
         return print_json(page)
     say(f"Since {_minute(page['since'])}: {_counts(page['counts']) or 'nothing ran'}. Cost: {_cost(page)}.")
@@ -38,11 +36,12 @@ def report(
     needs_you = [
         _section("Waiting for you", map(_approval, page["approvals"]), "approvals approve|deny|answer ID"),
         _section("Failed", map(_problem, failed), "runs logs ID"),
+        _section("Set aside", map(_item, page["set_aside"]), "cron items NAME --retry"),
         _section("Not delivered", map(_delivery, page["undelivered"]), "deliveries retry|dismiss ID"),
         _section("Held up", map(_open_run, held_up), "runs resume ID"),
         _section("Did not run", map(_problem, skipped), "cron history"),
     ]
-    _section("Ran", (f"{_name(job)}: {_counts(job['counts'])}" for job in page["jobs"]), "runs list")
+    _section("Ran", map(_job, page["jobs"]), "runs list")
     if not any(needs_you) and not full_at:
         say("\nNothing failed, and nothing waits for you.")
 
@@ -68,6 +67,14 @@ def _cost(page: dict[str, Any]) -> str:
 
 def _name(entry: dict[str, Any]) -> str:
     return entry["job"] or "(no job)"
+
+
+def _job(job: dict[str, Any]) -> str:
+    return f"{_name(job)}: {_counts(job['counts'])}" + ("" if job["cost_usd"] == 0 else f", {_cost(job)}")
+
+
+def _item(item: dict[str, Any]) -> str:
+    return f"{item['run_id'][:11]} {_name(item)}: {one_line(item['title'])}: {item['error']}"
 
 
 def _approval(approval: dict[str, Any]) -> str:

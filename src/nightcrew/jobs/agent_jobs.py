@@ -35,8 +35,7 @@ def create(
     if not (schedule.strip() and work.prompt.strip()):
         raise UsageError("A job needs a `schedule` and a `prompt`.")
     with home.db.write():
-        if home.db.value(_LIVE) >= (limit := home.config.limits.agent_jobs):
-            raise UsageError(f"Agents may keep {limit} jobs (limits.agent_jobs), and have that many. Delete one first.")
+        _check_room(home, added=1)
         _check_routes(work, output or "")
         wish = "-".join(re.findall(r"\w+", work.prompt.lower())[:4])[:60] or "task"
         options = work.model_dump(exclude_defaults=True) | {"output": output or work.output or "log"}
@@ -57,18 +56,46 @@ def listing(home: Home) -> list[dict[str, Any]]:
     return _summaries(home, [Job.of(row) for row in home.db.rows(first)])
 
 
-def delete(caller: Caller, name: str) -> str:
-    """With a person behind it, an agent may delete its persona's jobs. Alone, only what it made, or its own task."""
-    home, asker = caller.home, caller.spec
+def update(caller: Caller, name: str, schedule: str | None, prompt: str | None, paused: bool | None) -> dict[str, Any]:
+    home = caller.home
+    changes = {key: value for key, value in {"schedule": schedule, "prompt": prompt}.items() if value and value.strip()}
+    if not changes and paused is None:
+        raise UsageError("Nothing to change. Give a `schedule`, a `prompt` or `paused`.")
     with home.db.write():
-        job = jobs.find(home, name)
-        own = job.creator and (
-            job.creator == caller.id or (isinstance(asker.origin, JobSlot) and asker.origin.job == job.id)
-        )
+        before = job = _managed(caller, name, "change", "edit")
+        if "prompt" in changes and job.spec.run.script:
+            raise UsageError(f"Job '{job.name}' runs a script, and has no prompt.")
+        if changes:
+            job = jobs.edit(home, job.name, paused=None, **changes)
+        if paused is not None and paused != (job.status == "paused"):
+            job = (jobs.pause if paused else jobs.resume)(home, job.name)
+        if job.creator and before.status == "done":
+            _check_room(home, added=0)
+    return _summaries(home, [job])[0] | {"when": job.schedule.words}
+
+
+def delete(caller: Caller, name: str) -> str:
+    home = caller.home
+    with home.db.write():
+        job = _managed(caller, name, "delete", "remove")
         run_id = records.get(home, caller.id).root if caller.in_a_run else None
-        if not own and not (asker.by_person and _persona(home, job.spec.run) == _persona(home, asker)):
-            raise UsageError(f"Job '{job.name}' is not yours to delete. The user can, with `nightcrew cron remove`.")
         return f"Deleted {jobs.remove(home, job.name, sparing=run_id).name}."
+
+
+def _managed(caller: Caller, name: str, verb: str, command: str) -> Job:
+    """With a person behind it, an agent may manage its persona's jobs. Alone, only what it made, or its own task."""
+    home, asker, job = caller.home, caller.spec, jobs.find(caller.home, name)
+    own = job.creator and (
+        job.creator == caller.id or (isinstance(asker.origin, JobSlot) and asker.origin.job == job.id)
+    )
+    if not own and not (asker.by_person and _persona(home, job.spec.run) == _persona(home, asker)):
+        raise UsageError(f"Job '{job.name}' is not yours to {verb}. The user can, with `nightcrew cron {command}`.")
+    return job
+
+
+def _check_room(home: Home, *, added: int) -> None:
+    if home.db.value(_LIVE) + added > (limit := home.config.limits.agent_jobs):
+        raise UsageError(f"Agents may keep {limit} jobs (limits.agent_jobs), and have that many. Delete one first.")
 
 
 def _persona(home: Home, spec: RunSpec) -> str | None:
@@ -86,6 +113,9 @@ def _check_routes(work: RunSpec, output: str) -> None:
 
 
 def _summaries(home: Home, found: list[Job]) -> list[dict[str, Any]]:
-    shown = ("id", "name", "schedule", "timezone", "status", "last_run", "next_run")
-    described = (jobs.describe(home, [job])[0] for job in found)
-    return [{key: job[key] for key in shown} | {"prompt": one_line(job["prompt"] or "", 200)} for job in described]
+    shown = ("id", "name", "schedule", "timezone", "status", "last_run", "last_status", "next_run", "cost_30d_usd")
+    brief = ("prompt", "script", "watch", "after", "after_failure", "last_error")
+    return [
+        {key: job[key] for key in shown} | {key: one_line(job[key], 200) for key in brief if job[key]}
+        for job in (jobs.describe(home, [job])[0] for job in found)
+    ]

@@ -36,7 +36,7 @@ async def _pass(session: Session, gate: str, command: str, stdin: str, seen: str
     limit = min(limit, session.spec.timeout * 0.9)  # so that it is the gate that is blamed
     done = await shell.run(backend, command, tag=gate, timeout=limit, stdin=stdin, limit=GATE_BYTES)
     if done.exit_code in (None, *CANNOT_START) or (gate == "when_changed" and done.exit_code):
-        raise Failed("gate", f"The gate `{command}` {_account(done, limit)}")
+        raise Failed("gate", f"The gate `{command}` {account(done, limit)}")
     if done.exit_code:
         raise Outcome("skipped", "gate", f"The gate `{command}` said no, with exit code {done.exit_code}.")
     output = str(done.stdout).rstrip()
@@ -80,7 +80,7 @@ async def run_script(session: Session) -> str:
         )
     output = str(done.stdout).rstrip()
     if done.exit_code != 0:
-        raise Failed("script", f"The script {_account(done, limit)}", output)
+        raise Failed("script", f"The script {account(done, limit)}", output)
     said = clip(str(done.stderr).rstrip(), ERROR_TEXT)
     journal.add(ScriptOutput("The script exited 0." + (said and f" On stderr: {said}"), output))
     journal.commit()
@@ -88,7 +88,7 @@ async def run_script(session: Session) -> str:
     return output
 
 
-def _account(done: Completed, limit: float) -> str:
+def account(done: Completed, limit: float) -> str:
     """How a command failed, for a person: stderr first, as an alert or a table shows only the start."""
     end = f"timed out after {format_duration(limit)}" if done.exit_code is None else f"exited {done.exit_code}"
     said = clip(f"{str(done.stderr).rstrip()}\n{done.stdout}".strip(), ERROR_TEXT)

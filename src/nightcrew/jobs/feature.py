@@ -1,3 +1,4 @@
+import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
@@ -9,7 +10,10 @@ from nightcrew.delivery.routes import resolve_routes
 from nightcrew.home import Home
 from nightcrew.jobs import after_run, commands, jobs, prompts, slots, timer
 from nightcrew.jobs.clock import Clock
+from nightcrew.jobs.opening import open_slot
+from nightcrew.jobs.state import state_write
 from nightcrew.jobs.tools import TOOLS, cron_list
+from nightcrew.jobs.watcher import Watcher
 from nightcrew.runs.entries import TurnEnd, every
 from nightcrew.runs.feature import Feature
 from nightcrew.runs.origins import JobSlot
@@ -34,7 +38,7 @@ class Scheduling(Feature):
             offered
             for offered in TOOLS
             if spec.by_person or offered is cron_list or any(fnmatchcase(offered.name, name) for name in named)
-        ]
+        ] + [state_write] * isinstance(spec.origin, JobSlot)
 
     async def prepare(self, session: Session) -> None:
         if session.spec.script and (ends := every(TurnEnd, session.journal.entries)) and session.begun:
@@ -42,7 +46,7 @@ class Scheduling(Feature):
             told = prompts.as_outside_data(result, "script")
             session.instructions.append(f"The user asks about a run of `{session.spec.script}`:\n{told}")
         if isinstance(slot := session.spec.origin, JobSlot) and not session.begun:
-            await _open_slot(session, slot)
+            await open_slot(session, slot)
 
     async def verify(self, session: Session, output: str) -> None:
         if isinstance(session.spec.origin, JobSlot) and output.lstrip().startswith(FAILURE_MARK):
@@ -76,25 +80,9 @@ class Scheduling(Feature):
             timer.pulse(home).touch()
             return again
 
-        await home.wakeup.repeat(tick_and_show_it)
+        await asyncio.gather(home.wakeup.repeat(tick_and_show_it), Watcher(home).serve())
 
 
 def _apart(home: Home, run: Run) -> AbstractContextManager[None]:
     """A job whose stored spec is broken must not undo the run's end."""
     return slots.apart(home, lambda why: log.error("After run %s: %s", run.id, why))
-
-
-async def _open_slot(session: Session, slot: JobSlot) -> None:
-    """Pass the gates, and hand what they and the slot brought to the prompt or the script."""
-    home, spec = session.home, session.spec
-    job, brought = jobs.get(home, slot.job), slot.input or ""
-    outputs = await commands.pass_gates(session, slot, job.seen if job else None)
-    if slot.source and not spec.script:
-        brought = prompts.as_outside_data(brought, slot.source)
-    given = "\n\n".join(filter(None, [brought, *outputs]))
-    if spec.script:
-        session.spec = spec.but(origin=slot.model_copy(update={"input": given}))
-    else:
-        session.spec = spec.but(
-            prompt=prompts.render(home, job, spec.prompt, shorten(session, given, commands.GATE_TEXT))
-        )

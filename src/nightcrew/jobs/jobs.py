@@ -3,30 +3,33 @@
 import os
 import secrets
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import count
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import ColumnElement, RowMapping, bindparam, select
+from sqlalchemy import ColumnElement, RowMapping, bindparam, func, select
 
+from nightcrew.budget import ledger
 from nightcrew.config.fields import parse
 from nightcrew.errors import ConflictError, UsageError, unknown
 from nightcrew.home import Home
+from nightcrew.jobs.intake import Baseline, Intake, backfill
 from nightcrew.jobs.schedules import Schedule, parse_schedule, parse_upcoming
-from nightcrew.jobs.spec import DEFAULTS, JobSpec, anchored, build, check_runnable
+from nightcrew.jobs.spec import DEFAULTS, JobSpec, anchored, build, check_runnable, leader_in, led_by
 from nightcrew.jobs.tables import jobs as jobs
 from nightcrew.policy import approvals, grants
-from nightcrew.runs import lifecycle, records
+from nightcrew.runs import lifecycle, owners, records
 from nightcrew.runs.origins import JobSlot
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.units import iso, parse_zone
 
-_IS_OPEN_SLOT = runs.c.finished_at.is_(None) & runs.c.result.is_(None)  # a talk about a result holds up no slot
-_OPEN_RUNS = select(runs).where(runs.c.job_id == bindparam("job_id"), _IS_OPEN_SLOT)
+IS_OPEN_SLOT = runs.c.finished_at.is_(None) & runs.c.result.is_(None)  # a talk about a result holds up no slot
+_OPEN_RUNS = select(runs).where(runs.c.job_id == bindparam("job_id"), IS_OPEN_SLOT)
 _UPDATE = jobs.update().where(jobs.c.id == bindparam("job_id"))
 
 
@@ -47,6 +50,8 @@ class Job:
     alerted_at: float | None = None
     seen: str | None = None
     succeeded_at: float | None = None
+    look_at: float | None = None
+    down_at: float | None = None
 
     @classmethod
     def of(cls, row: RowMapping) -> "Job":
@@ -75,6 +80,10 @@ class Job:
         """The columns that make a run this job's."""
         return {"job_id": self.id, "job": self.name}
 
+    @property
+    def gates(self) -> dict[str, Any]:
+        return {gate: command for gate in ("when", "when_changed") if (command := getattr(self.spec, gate))}
+
     def run_spec(self, **slot: Any) -> RunSpec:
         return self.spec.run.but(timezone=self.spec.timezone, origin=JobSlot(job=self.id, **slot))
 
@@ -82,7 +91,8 @@ class Job:
         """Its status and next due time, if it is not paused."""
         over = self.slots_left <= 0 or now > self.spec.ends_at
         next_at = None if over else self.schedule.next(now)
-        waits = next_at or (not over and (self.spec.after or self.spec.webhook))
+        for_events = self.spec.leader or self.spec.webhook or (self.spec.watch and not self.spec.schedule)
+        waits = next_at or (for_events and not over)
         return {"status": "active" if waits else "done", "next_at": next_at}
 
 
@@ -105,15 +115,23 @@ def draft(home: Home, *, paused: bool = False, conversation: str | None = None, 
 
 def add(home: Home, **options: Any) -> Job:
     """Takes what `draft` does."""
+    baseline = _baseline(home, draft(home, **options).spec) if options.get("watch") else None
     with home.db.write():
         job = draft(home, **options)
         home.db.execute(jobs.insert(), row_of(job))
+        if baseline:
+            Intake(home, job.id, job.spec).begin(baseline)
         home.db.after_commit(home.wakeup.notify)
     return job
 
 
 def edit(home: Home, name: str, /, *, paused: bool | None = None, **options: Any) -> Job:
     """Change these options, and work its next due time out afresh. None or "" puts one back to its default."""
+    baseline = None
+    if options.get("watch"):
+        stored = find(home, name).stored_spec
+        if (spec := build(home, stored, anchored(options))).watch != stored.get("watch"):
+            baseline = _baseline(home, spec)
     with home.db.write():
         old, now = find(home, name), time.time()
         spec = build(home, old.stored_spec, anchored(options))
@@ -127,13 +145,33 @@ def edit(home: Home, name: str, /, *, paused: bool | None = None, **options: Any
         if job.name != old.name:
             _rename(home, old, job.name)
         change(home, job, **row_of(job))
+        if baseline:
+            Intake(home, job.id, job.spec).begin(baseline)
+        elif options.get("backfill"):
+            backfill(home, job.id)
         home.db.after_commit(home.wakeup.notify)
     return job
 
 
+def _baseline(home: Home, spec: JobSpec) -> Baseline | None:
+    """None if all counts as new, or if the source is another machine's, whose daemon then takes the first look."""
+    afar = home.db.shared and spec.run.queue not in owners.queues_here(home)
+    return None if spec.backfill or afar else Intake(home, "", spec).baseline()
+
+
+def begin_watching(home: Home) -> Iterator[str]:
+    """Take the first look for the jobs that were stored without one, and say what failed."""
+    for job in where(home, jobs.c.watch.is_not(None)):
+        try:
+            if not (intake := Intake(home, job.id, job.spec)).has_begun() and (baseline := _baseline(home, job.spec)):
+                intake.begin(baseline)
+        except UsageError as error:
+            yield f"Job {job.name} will count as seen what its source lists when it can first be read. {error}"
+
+
 def pause(home: Home, name: str) -> Job:
     with home.db.write():
-        job = change(home, find(home, name), status="paused", next_at=None)
+        job = change(home, find(home, name), status="paused", next_at=None, look_at=None)
         drop_unstarted(home, job)
     return job
 
@@ -178,6 +216,12 @@ def get(home: Home, job_id: str) -> Job | None:
     return Job.of(row) if row else None
 
 
+def stored_text(home: Home, job: Job, column: Literal["state", "printed"]) -> str | None:
+    """These may be large, so a Job does not hold them."""
+    text: str | None = home.db.value(select(jobs.c[column]).where(jobs.c.id == job.id))
+    return text
+
+
 def find(home: Home, name: str) -> Job:
     """By its name, or by the start of its id."""
     found = where(home, jobs.c.name == name) or (name and where(home, jobs.c.id.startswith(name, autoescape=True)))
@@ -220,17 +264,19 @@ def describe(home: Home, found: list[Job]) -> list[dict[str, Any]]:
     """Read from what is stored, so that a job which no longer parses can still be shown and mended."""
     latest = (
         select(runs.c.id)
-        .where(runs.c.job_id == jobs.c.id, runs.c.started_at.is_not(None))
+        .where(runs.c.job_id == jobs.c.id, runs.c.started_at.is_not(None) | (runs.c.status == "failed"))
         .order_by(runs.c.created_at.desc())
         .limit(1)
     )
     last = runs.alias()
-    query = select(jobs.c.id, last.c.started_at, last.c.status).join_from(
+    began = func.coalesce(last.c.started_at, last.c.created_at).label("started_at")
+    query = select(jobs.c.id, began, last.c.status, last.c.error).join_from(
         jobs, last, last.c.id == latest.correlate(jobs).scalar_subquery()
     )
     last_runs = {
         row["id"]: row for row in home.db.rows(query.where(jobs.c.id == found[0].id) if len(found) == 1 else query)
     }
+    costs = ledger.spend_of_jobs(home, [job.id for job in found], time.time() - 30 * 86400)
     described, home_zone, env = [], home.zone, home.env
     for job in found:
         stored, last_run, zone = dict(job.stored_spec), last_runs.get(job.id), _zone_or(job, home_zone)
@@ -241,14 +287,15 @@ def describe(home: Home, found: list[Job]) -> list[dict[str, Any]]:
             | {"conversation": job.conversation, "failures": job.failures}
             | {"last_run": iso(last_run["started_at"] if last_run else job.succeeded_at, zone)}
             | {"last_status": last_run["status"] if last_run else job.succeeded_at and "succeeded"}
-            | {"next_run": iso(job.next_at, zone)}
+            | {"last_error": last_run["error"] if last_run and last_run["status"] == "failed" else None}
+            | {"next_run": iso(job.next_at, zone), "cost_30d_usd": costs.get(job.id, 0.0)}
         )
     return described
 
 
 def _linked(home: Home, job: Job, spec: JobSpec, given: set[str], now: float) -> Job:
-    if leader := _leader(home, job, spec.after) if spec.after else None:
-        spec = spec.model_copy(update={"after": leader.name})
+    if leader := _leader(home, job, spec.leader) if spec.leader else None:
+        spec = spec.model_copy(update=led_by(dict(spec), leader.name))
     return with_spec(home, replace(job, follows=leader.id if leader else None), spec, given, now)
 
 
@@ -282,7 +329,7 @@ def _rename(home: Home, job: Job, name: str) -> None:
     for table in (runs, approvals.approvals, grants.grants):
         home.db.execute(table.update().where(table.c.job_id == job.id).values(job=name))
     for follower in followers(home, job):
-        change(home, follower, spec=follower.stored_spec | {"after": name})
+        change(home, follower, spec=follower.stored_spec | led_by(follower.stored_spec, name))
 
 
 def drop_unstarted(home: Home, job: Job) -> None:
@@ -292,12 +339,17 @@ def drop_unstarted(home: Home, job: Job) -> None:
 
 
 def row_of(job: Job) -> dict[str, Any]:
-    return {name: getattr(job, name) for name in _COLUMNS} | {"spec": job.stored_spec}
+    return {name: getattr(job, name) for name in _COLUMNS} | {
+        "spec": job.stored_spec,
+        "watch": job.stored_spec.get("watch"),
+    }
 
 
 def _usual_overlap(stored: dict[str, Any]) -> str | None:
     """None for a job with both due times and events, which has no one policy."""
-    if not (stored.get("after") or stored.get("webhook")):
+    if stored.get("watch"):
+        return "queue"
+    if not (leader_in(stored) or stored.get("webhook")):
         return "skip"
     return None if stored.get("schedule") else "queue"
 

@@ -60,11 +60,12 @@ def fail(home: Home, job: Job, key: str, due: float, why: str) -> Run:
     return lifecycle.record(home, spec, key, Failed("agent", why), due_at=due, **job.stamp)
 
 
-def fill(home: Home, job: Job, key: str, due: float, *, owed: bool = False, **brought: Any) -> Run:
+def fill(
+    home: Home, job: Job, key: str, due: float, *, owed: bool = False, awaited: bool = False, **brought: Any
+) -> Run:
     """Start the slot, hold it or skip it, by the job's --overlap. One that is `owed` is held rather than skipped.
 
-    `brought` is its `input`, with that input's `source` if a caller waits for the answer. Then this may raise
-    NoRoomError.
+    `brought` is its `input`, with its `source` if that is outside. One that is `awaited` may raise NoRoomError.
     """
     policy = job.spec.overlap or ("queue" if brought else "skip")
     for run in reversed(jobs.open_runs(home, job.id)):
@@ -72,12 +73,11 @@ def fill(home: Home, job: Job, key: str, due: float, *, owed: bool = False, **br
             lifecycle.cancel(home, run.id)
     ahead = release(home, job.id)
     if why := _no_room(job, policy, [run for run in ahead if not run.cancel], owed=owed, distinct=bool(brought)):
-        if "source" in brought and policy != "skip":
+        if awaited and policy != "skip":
             raise NoRoomError(f"Job '{job.name}' has no room for this call. {why} Try again later.")
         return skip(home, job, key, due, Outcome("skipped", "overlap", why))
-    gates = {gate: command for gate in ("when", "when_changed") if (command := getattr(job.spec, gate))}
     wake_at = None if ahead and policy != "allow" else time.time() + random.uniform(0, job.spec.jitter)
-    return submit(home, job.run_spec(**gates, **brought), key, due_at=due, wake_at=wake_at, **job.stamp)
+    return submit(home, job.run_spec(**job.gates, **brought), key, due_at=due, wake_at=wake_at, **job.stamp)
 
 
 def skip(home: Home, job: Job, key: str, due: float, outcome: Outcome) -> Run:

@@ -1,6 +1,7 @@
 """What a job is told to do, and when."""
 
 import re
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from nightcrew.config.fields import Count, Seconds, Strict, Zone, parse
 from nightcrew.delivery.routes import check_routes, resolve_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
+from nightcrew.jobs.sources import Source, Watch, parse_source
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
 from nightcrew.units import iso, parse_time, parse_zone
@@ -29,17 +31,35 @@ class JobSpec(Strict):
     times: Count | None = None
     until: str | None = None
     after: str | None = None
+    after_failure: str | None = None
+    watch: str | None = None
+    each: bool = False
+    backfill: bool = False
     when: str | None = None
     when_changed: str | None = None
     webhook: bool = False
     on_failure: str | None = None
 
     @property
+    def leader(self) -> str | None:
+        return self.after or self.after_failure
+
+    @property
     def ends_at(self) -> float:
         return parse_time(self.until, parse_zone(self.timezone)) if self.until else float("inf")
 
 
+LEADER_OPTIONS = ("after", "after_failure")
 DEFAULTS = {name: field.default for name, field in JobSpec.model_fields.items() if not field.is_required()}
+
+
+def leader_in(options: dict[str, Any]) -> Any:
+    """The name of the job that a stored spec follows."""
+    return options.get("after") or options.get("after_failure")
+
+
+def led_by(options: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key: name for key in LEADER_OPTIONS if options.get(key)}
 
 
 def build(home: Home, base: dict[str, Any], options: dict[str, Any], *, runnable: bool = True) -> JobSpec:
@@ -67,6 +87,10 @@ def anchored(options: dict[str, Any]) -> dict[str, Any]:
         changes["workdir"] = str(here.local_path(changes["workdir"]))
     if "context" in changes:
         changes["context"] = [str(here.local_path(name)) for name in changes["context"] if name]
+    if (changes.get("watch") or "").startswith("files:") and (pattern := changes["watch"][6:].strip()):
+        changes["watch"] = f"files:{here.local_path(pattern)}"
+    if "watch" in changes:  # these were meant for the source before
+        changes = {"backfill": None} | ({} if changes["watch"] else {"each": None}) | changes
     for key in ("output", "on_failure"):
         routes = resolve_routes(changes.get(key) or "", here)
         if any(route.kind == "file" for route in routes):
@@ -89,22 +113,37 @@ def _check(spec: JobSpec) -> None:
         raise UsageError(
             f"{spec.name!r} cannot name a job. Use up to 100 characters: no '/', no '-' at the start, not just dots."
         )
-    if not (spec.schedule or spec.after or spec.webhook):
-        raise UsageError("Nothing would start this job. Give it --schedule, --after or --webhook.")
+    if not (spec.schedule or spec.leader or spec.webhook or spec.watch):
+        raise UsageError("Nothing would start this job. Give it --schedule, --watch, --after or --webhook.")
+    if spec.after_failure not in (None, spec.leader):
+        raise UsageError("A job follows one other job. Name the same in --after and --after-failure, or add two jobs.")
+    if spec.watch and (spec.leader or spec.webhook):
+        raise UsageError("--watch goes with --schedule or alone, and not with --after, --after-failure or --webhook.")
+    if (spec.each or spec.backfill) and not spec.watch:
+        raise UsageError("--each and --backfill are about a source's items. Give the job one with --watch.")
     if not (spec.run.prompt or spec.run.script):
         raise UsageError("The job has nothing to do. Give it --prompt or --script.")
     if spec.run.host and (spec.run.script or spec.when or spec.when_changed):
         raise UsageError("--script, --when and --when-changed run on a backend. Use `--backend ssh`, not --host.")
 
 
+def open_source(home: Home, job_id: str, spec: JobSpec) -> Source:
+    """Raises UsageError."""
+    kind, address = parse_source(str(spec.watch))
+    routes = resolve_routes(f"{spec.run.output},{spec.on_failure or ''}", spec.run)
+    return kind(Watch(home, address, spec.run, job_id, [Path(each.address) for each in routes if each.kind == "file"]))
+
+
 def check_runnable(home: Home, spec: JobSpec) -> None:
     """Raises UsageError if this home lacks a channel, skill, model or file that the job names."""
-    acted_on = spec.model_dump(include={"when", "when_changed", "timezone"})
+    acted_on = spec.model_dump(include={"watch", "when", "when_changed", "timezone"})
     acted_on |= spec.run.model_dump(exclude={"prompt", "output", "persona_copy"})
     if option := next((key for key, value in acted_on.items() if MASK in str(home.env.mask(value))), None):
         raise UsageError(
             f"The job's `{option}` holds a secret, which is stored masked, so it would not work. In a command, "
             "write $NAME and list NAME in execution.pass_env. If it is no secret, take it out of .env."
         )
+    if spec.watch:
+        open_source(home, "", spec)
     check_routes(home, spec.on_failure or "", spec.run)
     lifecycle.admit(home, spec.run)

@@ -74,6 +74,9 @@ def _fire(home: Home, job: Job, due: float, now: float, *, attended: bool, spare
         why = f"{number} slot{'s were' if missed > 1 else ' was'} missed, from {format_time(due, job.zone)}."
         with slots.unit(home, job, key := f"job {job.id} {due} missed", due):
             slots.skip(home, job, key, due, Outcome("skipped", "missed", why))
+    if spec.watch and latest:  # one look makes up for all
+        jobs.change(home, job, look_at=latest[-1])
+        return home.db.after_commit(home.wakeup.notify)
     for slot in latest:
         with slots.unit(home, job, key := f"job {job.id} {slot}", slot):
             if not conversations.come_back(home, job, key, slot, attended=attended):

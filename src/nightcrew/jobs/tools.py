@@ -20,8 +20,16 @@ def cron_create(caller: Caller, schedule: str, prompt: str, name: str | None = N
 
 @tool("read")
 async def cron_list(caller: Caller) -> Any:
-    """List scheduled jobs."""
+    """List jobs, with last status, cost and next time."""
     return {"jobs": agent_jobs.listing(caller.home)}
+
+
+@tool("database")
+def cron_update(
+    caller: Caller, id: str, schedule: str | None = None, prompt: str | None = None, paused: bool | None = None
+) -> Any:
+    """Change or pause a job."""
+    return agent_jobs.update(caller, id, schedule, prompt, paused)
 
 
 @tool("database")
@@ -30,4 +38,4 @@ def cron_delete(caller: Caller, id: str) -> str:
     return agent_jobs.delete(caller, id)
 
 
-TOOLS = (cron_create, cron_list, cron_delete)
+TOOLS = (cron_create, cron_list, cron_update, cron_delete)

@@ -58,4 +58,6 @@ def trigger(home: Home, name: str, body: str, key: str | None = None, event: str
         if job.status != "active" or now > job.spec.ends_at:
             raise ConflictError(f"Job '{job.name}' is {'paused' if job.status == 'paused' else 'done'}.")
         event = re.sub(r"[^\w .:/-]", "", event)[:100]  # it stands in the mark around the body
-        return slots.fill(home, job, key, now, input=body, source=f"webhook, event: {event}" if event else "webhook")
+        return slots.fill(
+            home, job, key, now, awaited=True, input=body, source=f"webhook, event: {event}" if event else "webhook"
+        )

@@ -9,7 +9,10 @@ from nightcrew.budget import meter
 from nightcrew.budget.ledger import ledger
 from nightcrew.delivery import outbox
 from nightcrew.home import Home
-from nightcrew.jobs.jobs import jobs
+from nightcrew.jobs import items
+from nightcrew.jobs.tables import items as source_items
+from nightcrew.jobs.tables import jobs
+from nightcrew.ops import spending
 from nightcrew.policy import approvals
 from nightcrew.runs import lifecycle, owners, records, views
 from nightcrew.runs.outcome import OPEN
@@ -31,7 +34,9 @@ def report(home: Home, since: float, own_run: str = "") -> dict[str, Any]:
     recent = or_(runs.c.finished_at >= since, runs.c.finished_at.is_(None)) & (runs.c.id != own_run)
     by_job = _by_job(home, recent)
     counts: dict[str, int] = {}
+    costs = {each["name"]: each for each in spending.spend(home, "job", since)}
     for job in by_job:
+        job |= {key: costs.get(job["job"], {}).get(key, 0.0) for key in ("cost_usd", "known_cost_usd")}
         counts |= {status: counts.get(status, 0) + count for status, count in job["counts"].items()}
     asks = (runs.c.status == "waiting") & runs.c.reason.is_(None)
     return {
@@ -44,6 +49,7 @@ def report(home: Home, since: float, own_run: str = "") -> dict[str, Any]:
         "jobs": by_job,
         "failed": _described(home, recent, _FAILED),
         "problems": _problems(home, recent),
+        "set_aside": items.describe(home, source_items.c.aside_at >= since, limit=LISTED),
         "undelivered": outbox.deliveries(home, outbox.UNDELIVERED, limit=LISTED),
         "approvals": [approvals.describe(home, approval) for approval in approvals.pending(home)],
         "waiting": _described(home, asks),

@@ -16,7 +16,7 @@ from nightcrew.runs.tools import as_text, main_argument
 from nightcrew.text import one_line
 
 # They write, but only to end the run or to mark its own mail as read.
-HARMLESS = ("report_failure", "bus_drain")
+HARMLESS = ("report_failure", "state_write", "bus_drain")
 _CHANGES_POLICY = re.compile(
     r"\bnightcrew\b.* (approvals (approve|deny|answer|revoke)|personas activate|budget set)\b|\bnightcrew restore\b"
 )

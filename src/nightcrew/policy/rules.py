@@ -14,6 +14,7 @@ TOOLS = (
     *("memory_read", "memory_write", "ask_human", "report_failure", "output_read", "spawn_subagent"),
     "attach_file",
     *("cron_create", "cron_list", "cron_delete", "bus_send", "bus_broadcast", "bus_peers", "bus_drain"),
+    *("cron_update", "state_write"),
     *("remote_delegate_task", "remote_worker_status", "remote_worker_result", "remote_worker_cancel"),
 )
 _FORM = re.compile(r"([\w.*?-]+)\s*(?:\((.+)\))?", re.DOTALL)

@@ -157,6 +157,16 @@ class GatePassed(Note, kind="gate"):
 
 
 @dataclass
+class ItemsTaken(Note, kind="items"):
+    titles: list[str]
+
+
+@dataclass
+class StateWritten(Note, kind="state"):
+    state: str
+
+
+@dataclass
 class ScriptOutput(Note, kind="script"):
     stdout: str
 

@@ -19,6 +19,7 @@ Reason = Literal[
     "overlap",
     "gate",
     "workdir",
+    "source",
 ]
 STATUSES: tuple[Status, ...] = get_args(Status)
 FINAL: tuple[Status, ...] = ("succeeded", "failed", "cancelled", "skipped")

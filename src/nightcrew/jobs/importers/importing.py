@@ -17,7 +17,7 @@ from nightcrew.jobs.importers import crontab, hermes, native, openclaw, storing
 from nightcrew.jobs.importers.imported_job import ImportedJob, job_name
 from nightcrew.jobs.importers.naming import named_apart
 from nightcrew.jobs.jobs import Job
-from nightcrew.jobs.spec import build, check_runnable
+from nightcrew.jobs.spec import build, check_runnable, leader_in, led_by
 from nightcrew.units import iso
 
 SIZE_LIMIT = 20_000_000
@@ -109,11 +109,12 @@ def _foreign(home: Home, entry: Any, profile: hermes.Profile) -> ImportedJob:
 def _leaders_first(home: Home, found: list[ImportedJob], stored: dict[str, Job], file: Path) -> list[ImportedJob]:
     """A job can follow only one that is stored, and not in a circle."""
     waiting = {job.name: job for job in found}
-    leaders = {name: job.stored_spec.get("after") for name, job in stored.items()}
+    leaders = {name: leader_in(job.stored_spec) for name, job in stored.items()}
     for job in found:
-        if (after := str(job.options.get("after") or "")) and after not in waiting and after not in stored:
+        if (after := str(leader_in(job.options) or "")) and after not in waiting and after not in stored:
             try:
-                after = job.options["after"] = jobs.find(home, after).name
+                after = jobs.find(home, after).name
+                job.options |= led_by(job.options, after)
             except UsageError as error:
                 raise _refusal(file, job.line or 1, f"The job '{job.name}': {error}") from None
         leaders[job.name] = after
@@ -148,7 +149,7 @@ def _planned(home: Home, arrival: ImportedJob, old: Job | None, cwd: Path) -> Jo
         status="paused" if arrival.paused else "active",
         anchor=anchor if arrival.anchor is None or abs(arrival.anchor - anchor) < 0.001 else arrival.anchor,
         ran=job.ran if spec.times == before.get("times") else 0,
-        follows=job.follows if spec.after else None,
+        follows=job.follows if spec.leader else None,
         conversation=conversation,
     )
     job = jobs.with_spec(home, job, spec, set(), now)

@@ -22,7 +22,7 @@ VERSION = 1
 _FIRST = ("name", "schedule", "timezone", "prompt", "script", "output")
 _DURATIONS = ("grace", "jitter", "timeout")
 _ROUTES = ("output", "on_failure")
-_FREE_TEXT = ("prompt", "script", "when", "when_changed", "check")
+_FREE_TEXT = ("prompt", "script", "when", "when_changed", "watch", "check")
 
 
 def export(home: Home, jobs: list[Job]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from nightcrew.home import Home
 from nightcrew.jobs import jobs
 from nightcrew.jobs.importers.tables import imports, staged_jobs
 from nightcrew.jobs.jobs import Job
+from nightcrew.jobs.spec import leader_in
 from nightcrew.runs import owners
 
 STEP = 200  # jobs
@@ -77,7 +78,7 @@ def _advance(home: Home, import_id: str) -> bool:
 
 def _put(home: Home, job: Job) -> None:
     """Jobs have fired, and may have come or gone, since this one was checked."""
-    if after := job.stored_spec.get("after"):
+    if after := leader_in(job.stored_spec):
         leader = _named(home, after)
         job = replace(job, follows=leader.id) if leader else replace(job, follows=None, status="paused", next_at=None)
     if not (old := _named(home, job.name)):

@@ -1,12 +1,13 @@
 from typing import Annotated
 
 from nightcrew.home import Home
-from nightcrew.jobs import jobs, webhooks
+from nightcrew.jobs import items, jobs, state, webhooks
 from nightcrew.jobs.jobs import Job
 from nightcrew.jobs.spec import JobSpec
+from nightcrew.jobs.tables import items as source_items
 from nightcrew.runs.spec import RunSpec
 from nightcrew.server.api import runs
-from nightcrew.server.api.common import RUN_FIELDS, Here, Json, Options, fields_of, filled, routes, workspace
+from nightcrew.server.api.common import RUN_FIELDS, Here, Json, Limit, Options, fields_of, filled, routes, workspace
 from nightcrew.server.errors import named_in_body
 
 router = routes("jobs", "/api/jobs")
@@ -17,6 +18,7 @@ _FIELDS = (
     | {"paused": bool}
 )
 NewJob = Annotated[Json, Options("NewJob", _FIELDS, ["name"])]
+State = Annotated[Json, Options("JobState", {"state": str}, ["state"])]
 JobChanges = Annotated[Json, Options("JobChanges", _FIELDS)]
 
 
@@ -71,3 +73,27 @@ def pause_job(home: Here, name: str) -> Json:
 @router.post("/{name}/resume")
 def resume_job(home: Here, name: str) -> Json:
     return described(home, jobs.resume(home, name))
+
+
+@router.get("/{name}/state")
+def show_state(home: Here, name: str) -> Json:
+    return state.describe(home, jobs.find(home, name))
+
+
+@router.put("/{name}/state")
+def replace_state(home: Here, name: str, body: State) -> Json:
+    """An empty text clears it."""
+    state.write(home, job := jobs.find(home, name), body["state"])
+    return state.describe(home, job)
+
+
+@router.get("/{name}/items")
+def list_items(home: Here, name: str, limit: Limit = 100) -> list[Json]:
+    """The items of its source that are set aside, or wait."""
+    return items.describe(home, source_items.c.job_id == jobs.find(home, name).id, limit=limit)
+
+
+@router.post("/{name}/items/retry")
+def retry_items(home: Here, name: str) -> Json:
+    """Try the items that were set aside again."""
+    return {"retried": items.retry(home, jobs.find(home, name))}

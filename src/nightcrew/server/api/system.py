@@ -16,13 +16,13 @@ from nightcrew.home import Home
 from nightcrew.jobs.jobs import jobs
 from nightcrew.jobs.timer import pulse
 from nightcrew.memory.store import Memory
-from nightcrew.ops import workers
+from nightcrew.ops import spending, workers
 from nightcrew.ops.report import report
 from nightcrew.policy import audit, personas
 from nightcrew.runs.outcome import STATUSES
 from nightcrew.runs.tables import runs
 from nightcrew.server.api.common import Here, Json, routes
-from nightcrew.units import NANO, parse_duration
+from nightcrew.units import NANO, parse_duration, parse_since
 
 router, _closed = APIRouter(), routes("system")
 
@@ -88,6 +88,12 @@ def verify_audit(home: Here) -> Json:
 def show_overall_budget(home: Here) -> Json:
     """The budget over all personas."""
     return accounts.show(home)
+
+
+@_closed.get("/api/budget/spend")
+def show_spend(home: Here, by: spending.By = "job", since: str = "30d") -> list[Json]:
+    """Where the money went."""
+    return spending.spend(home, by, parse_since(since, home.zone))
 
 
 @_closed.put("/api/budget")

@@ -52,6 +52,8 @@ def _in_words(job: Job) -> str:
         triggers = (
             spec.schedule and job.schedule.words,
             spec.after and f"After {spec.after}",
+            spec.after_failure and f"After {spec.after_failure} fails",
+            spec.watch and f"Watches {spec.watch}",
             spec.webhook and "Webhook",
         )
     except UsageError as error:

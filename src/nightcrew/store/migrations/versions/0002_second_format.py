@@ -19,6 +19,7 @@ STEPS: list[str] = [
     "outbox_lines",
     "holds",
     "chat_inbox",
+    "sources",
 ]
 
 
