@@ -25,7 +25,7 @@ def test_state_is_shown_to_the_next_run_and_moves_only_with_success(night, model
     assert night.crew.json("cron", "state", "j", "--set", "Mine") == {"job": "j", "state": "Mine"}
     assert night.crew.json("cron", "state", "j", "--clear")["state"] == ""
     night.crew("run", "Hello")
-    assert "state_write" not in json.dumps(model.requests[-1].body)
+    assert "state_write" not in json.dumps(model.requests[-1])
 
 
 def test_the_model_is_told_what_changed_since_the_last_success(night, model):

@@ -56,7 +56,7 @@ def outputs(night):
 
 
 def heard(asked):
-    return json.dumps(asked.body["messages"], ensure_ascii=False)
+    return json.dumps(asked["messages"], ensure_ascii=False)
 
 
 @pytest.mark.parametrize("kind", FEEDS)

@@ -108,5 +108,6 @@ def _xml_entries(response: httpx2.Response, data: bytearray) -> Iterator[Entry]:
     for entry in feed.entries:
         body = (entry.get("content") or [entry.get("summary_detail") or {}])[0]
         id, title, link = (entry.get(name, "") for name in ("id", "title", "link"))
+        link = "" if link == id and "/" not in id else link  # feedparser takes any id for a link
         date = entry.get("published") or dict(entry).get("updated", "")
         yield Entry(id, title, link, date, body.get("value", ""), is_html="html" in body.get("type", ""))
