@@ -44,7 +44,7 @@ def test_the_command_serves_the_bus_as_peerbus_does(crew, mode):
         ("bus.send", {"to": "ann", "body": "Hello"}),
         mode=mode,
     )
-    assert len(names) == 13
+    assert len(names) == 14
     drained, *others = shapes = [result.structured_content for result in results]
     assert shapes == [json.loads(result.content[0].text) for result in results]
     [message] = drained["messages"]

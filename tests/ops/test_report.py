@@ -26,6 +26,8 @@ def test_the_page_tells_what_ran_failed_waits_was_not_delivered_and_cost(crew, m
     outbox.post(crew.home, [Route("file", "out.md")], Message("m", "t", "x", 0, {}), kind="result", run_id=good["id"])
 
     page = crew.json("report")
+    cost = page["jobs"][0].pop("cost_usd")
+    assert 0 < cost == page["jobs"][0].pop("known_cost_usd") <= page["cost_usd"]
     assert page["jobs"][0] == news | {"counts": {"succeeded": 1, "failed": 1, "skipped": 2}}
     ids = [[run["id"] for run in page[key]] for key in ("failed", "waiting", "stalled")]
     assert ids == [[bad["id"]], ["asks"], ["killed"]]
