@@ -7,7 +7,7 @@ import re
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from email.message import EmailMessage
+from email.message import EmailMessage, MIMEPart
 from urllib.parse import unquote
 
 from imapclient import IMAPClient  # type: ignore[import-untyped]
@@ -121,7 +121,7 @@ def parse(raw: bytes) -> Mail:
     return Mail(message, text, list(_attachments(message)))
 
 
-def _text(part: EmailMessage) -> str:
+def _text(part: MIMEPart) -> str:
     data = _bytes(part)
     try:
         text = data.decode(part.get_content_charset() or "utf-8", errors="replace")
@@ -134,7 +134,7 @@ def _text(part: EmailMessage) -> str:
     return text.replace("\r\n", "\n").replace("\0", "").strip()
 
 
-def _attachments(part: EmailMessage) -> Iterator[Attachment]:
+def _attachments(part: MIMEPart) -> Iterator[Attachment]:
     kind = part.get_content_type()
     if part.get_content_maintype() == "multipart":
         for child in part.iter_parts():
@@ -146,5 +146,5 @@ def _attachments(part: EmailMessage) -> Iterator[Attachment]:
         yield Attachment(name or f"attachment.{part.get_content_subtype()}", kind, _bytes(part))
 
 
-def _bytes(part: EmailMessage) -> bytes:
+def _bytes(part: MIMEPart) -> bytes:
     return data if isinstance(data := part.get_payload(decode=True), bytes) else b""

@@ -2,7 +2,10 @@
 
 import pytest
 
+from nightcrew.jobs import jobs
+from nightcrew.runs import lifecycle
 from tests.support.model import call, error
+from tests.support.running import drive
 
 
 @pytest.fixture
@@ -119,3 +122,12 @@ def test_an_imported_job_watches_from_its_import(night, lists):
     lists("old", "a")
     night.passes()
     assert handled(night) == ["a"] and night.crew("cron", "remove", "j").code == 2
+
+
+def test_a_rehearsal_reads_the_source_and_leaves_its_items_new(night, lists):
+    watch(night, "--script", "cat")
+    lists("a")
+    home, job = night.crew.home, jobs.find(night.crew.home, "j")
+    rehearsal = lifecycle.submit(home, job.run_spec(by_hand=True).but(rehearse=True), **job.stamp)
+    assert drive(home, rehearsal.id).output == "a"
+    assert night.crew.json("cron", "run", "j")["output"] == "a"

@@ -70,9 +70,9 @@ class Intake:
         cursor, found = self._home.db.value(_CURSOR, self._whose) or {}, dict[str, Item]()
         for _ in range(2):
             look = await self._read(cursor, self._wants(), lambda step: found.update({i.key: i for i in step}))
-            await asyncio.sleep(look.again_in or 0)
-            if not look.again_in:
+            if found or not look.again_in:
                 break
+            await asyncio.sleep(look.again_in)
         return list(found.values())
 
     def baseline(self) -> Baseline:

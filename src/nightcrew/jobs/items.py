@@ -25,6 +25,7 @@ MOST_ITEMS, MOST_FILES = 1000, 10  # of one run
 FIRST_PAUSE, LONGEST_PAUSE = 5.0, 600.0
 
 OPEN = items.c.text.is_not(None)  # waiting or set aside
+WAITING = OPEN & (items.c.status == "waiting")
 _FREE = ~exists().where(runs.c.id == items.c.run_id, jobs.IS_OPEN_SLOT)
 
 
@@ -119,7 +120,7 @@ def settle(home: Home, job: Job, run: Run) -> list[RowMapping]:
 
 
 def _is_their_failure(home: Home, run: Run) -> bool:
-    if run.started_at is None or run.reason in ("budget", "backend", "gate", "source"):
+    if run.started_at is None or run.reason in ("budget", "backend", "gate", "source", "workdir"):
         return False
     if run.reason not in ("model_error", "timeout"):
         return True
@@ -156,4 +157,4 @@ def _held(job: Job, run_id: str) -> list[ColumnElement[bool]]:
 
 
 def _waiting(job: Job) -> list[ColumnElement[bool]]:
-    return [items.c.job_id == job.id, OPEN, items.c.status == "waiting"]
+    return [items.c.job_id == job.id, WAITING]

@@ -1,8 +1,12 @@
 """The start of a job's run: its items, its gates, and what they bring to the prompt or the script."""
 
 import asyncio
+from collections.abc import Sequence
 from functools import partial
 
+from sqlalchemy import RowMapping
+
+from nightcrew.documents import media_type
 from nightcrew.errors import UsageError
 from nightcrew.jobs import changes, commands, items, jobs, prompts, state
 from nightcrew.jobs.intake import Intake, SourceDownError
@@ -40,27 +44,41 @@ async def open_slot(session: Session, slot: JobSlot) -> None:
 
 
 async def _with_items(session: Session, job: Job, slot: JobSlot) -> JobSlot:
-    home, journal, run_id = session.home, session.journal, session.run.id
-    if not items.of_run(home, job, run_id):  # a person has started it, or resumed a look that had failed
-        await _look(session, job)
-    if not (taken := items.of_run(home, job, run_id)):
+    try:
+        texts, files = await (_previewed if session.spec.rehearse else _taken)(session, job)
+    except (SourceDownError, UsageError) as error:
+        raise Failed("source", str(error)) from None
+    if not texts:
         raise Outcome("skipped", "gate", NOTHING_NEW)
-    texts, files = [item["text"] for item in taken], [Blob(**file) for item in taken for file in item["files"]]
-    for file in files:
-        journal.stage(partial(blobs.keep, home, run_id, file.sha256))
     titles = list(map(items.title, texts))
-    journal.add(ItemsTaken(f"New in the source: {one_line('; '.join(titles), 500)}", titles))
+    session.journal.add(ItemsTaken(f"New in the source: {one_line('; '.join(titles), 500)}", titles))
     session.spec = session.spec.but(files=files)
     between = "\n\n---\n\n" if any("\n" in text for text in texts) else "\n"
     given = between.join(texts) + "\n" * bool(session.spec.script)
     return slot.model_copy(update={"input": given, "source": str(job.spec.watch).partition(":")[0]})
 
 
-async def _look(session: Session, job: Job) -> None:
-    try:
-        await Intake(session.home, job.id, job.spec).look_once()
-    except (SourceDownError, UsageError) as error:
-        raise Failed("source", str(error)) from None
-    with session.journal.transaction():
-        items.hasten(session.home, job)
-        items.take(session.home, job, session.run.id)
+async def _taken(session: Session, job: Job) -> tuple[list[str], list[Blob]]:
+    home, run_id = session.home, session.run.id
+    if not items.of_run(home, job, run_id):  # a person has started it, or resumed a look that had failed
+        await Intake(home, job.id, job.spec).look_once()
+        with session.journal.transaction():
+            items.hasten(home, job)
+            items.take(home, job, run_id)
+    return _content(session, items.of_run(home, job, run_id))
+
+
+async def _previewed(session: Session, job: Job) -> tuple[list[str], list[Blob]]:
+    """What a run would take, which all stays new."""
+    if waiting := items.next_in_line(session.home, job, items.WAITING):
+        return _content(session, waiting)
+    found = (await Intake(session.home, job.id, job.spec).preview())[: 1 if job.spec.each else items.MOST_ITEMS]
+    files = [(data, media_type(data, name), name) for item in found for name, data in item.files]
+    return [item.text for item in found], [session.journal.attach(*file) for file in files]
+
+
+def _content(session: Session, taken: Sequence[RowMapping]) -> tuple[list[str], list[Blob]]:
+    files = [Blob(**file) for item in taken for file in item["files"]]
+    for file in files:
+        session.journal.stage(partial(blobs.keep, session.home, session.run.id, file.sha256))
+    return [item["text"] for item in taken], files
