@@ -18,8 +18,8 @@ from tests.support.uploads import Uploads
 READERS = ("mammoth", "pillow", "pypdfium2", "python-calamine")
 # The command's own peak, without that of the benchmark which it was forked from.
 PEAK = (
-    "import atexit, sys; from nightcrew.cli.main import main; "
-    "atexit.register(lambda: print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])); main()"
+    "import sys; from nightcrew.cli.main import invoke; invoke(sys.argv[1:]); "
+    "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
 )
 
 

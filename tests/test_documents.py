@@ -31,6 +31,12 @@ def test_word_and_excel_come_as_text():
     assert read(sheet) == ['## Sheet: Sales\nItem,Price\n"Tea, green",0.3\n007,12']
 
 
+def test_nothing_that_a_document_says_is_lost_without_a_word():
+    assert read(pdf("Tea) Tj 150 0 Td (2) Tj 150 0 Td (3.50")) == ["Tea 2 3.50"]  # three cells of a table
+    assert read(docx("Dear Ada", footer="IBAN DE12")) == ["[footer] IBAN DE12\nDear Ada"]
+    assert "without their results" in read(xlsx(A1=2, B1="=A1*2"))[1]
+
+
 def test_a_photo_is_turned_upright_scaled_and_stripped():
     (exif := Image.Exif())[0x0112] = 6
     seen = opened(read(picture("JPEG", (4000, 3000), exif=exif))[0].data)

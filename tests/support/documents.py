@@ -53,16 +53,19 @@ def zipped(members):
     return saved.getvalue()
 
 
-def docx(*paragraphs):
+def docx(*paragraphs, footer=""):
     body = "".join(f"<w:p><w:r><w:t>{text}</w:t></w:r></w:p>" for text in paragraphs)
     document = f'<w:document xmlns:w="{OFFICE}/wordprocessingml/2006/main"><w:body>{body}</w:body></w:document>'
-    return zipped({"word/document.xml": document})
+    below = f'<ftr xmlns="{OFFICE}/wordprocessingml/2006/main"><p><r><t>{footer}</t></r></p></ftr>'
+    return zipped({"word/document.xml": document, "word/footer1.xml": below})
 
 
 def xlsx(**cells):
     """One sheet, Sales, from cells such as A1="Name"."""
     rows = "".join(
         f'<row><c r="{at}" t="inlineStr"><is><t>{value}</t></is></c></row>'
+        if isinstance(value, str) and not value.startswith("=")
+        else f'<row><c r="{at}"><f>{value[1:]}</f><v/></c></row>'
         if isinstance(value, str)
         else f'<row><c r="{at}"><v>{value}</v></c></row>'
         for at, value in cells.items()

@@ -18,6 +18,7 @@ from nightcrew.text import FILE_LIMIT, decode, read_bytes, read_text
 SIZE_LIMIT = 50 * 2**20
 PAGE_LIMIT = 2000
 TIME_LIMIT = 120
+STAMP = 200  # characters: with fewer, such as a scanner's stamp or a title, the pictures may be the content
 HEAD_BYTES = 1024  # enough for `is_document`
 PDF, ZIP, OLD_OFFICE = "application/pdf", "application/zip", "application/x-ole-storage"
 _SIGNATURES = {

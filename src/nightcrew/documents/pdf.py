@@ -5,9 +5,7 @@ from functools import partial
 
 import pypdfium2 as pdfium  # type: ignore[import-untyped]
 
-from nightcrew.documents import Content, UnreadableError
-
-STAMP = 200  # characters: a scanner's stamp or a page number is text too
+from nightcrew.documents import STAMP, Content, UnreadableError
 
 
 def pages(data: bytes, name: str) -> list[Callable[[], list[Content]]]:
@@ -23,7 +21,8 @@ def pages(data: bytes, name: str) -> list[Callable[[], list[Content]]]:
 
 def _page(document: pdfium.PdfDocument, index: int, name: str) -> list[Content]:
     page = document[index]
-    text = page.get_textpage().get_text_bounded().replace("\r\n", "\n").replace("\x02", "-\n").strip()
+    # Not `get_text_bounded`, which runs the cells of a table together. U+FFFE is a hyphen at a line's end.
+    text = page.get_textpage().get_text_range().replace("\r\n", "\n").replace("\ufffe", "-\n").strip()
     parts: list[Content] = [text] if text else []
     if _is_filled_in(document, page) or (len(text) < STAMP and _is_drawn(page, bool(text))):
         from nightcrew.documents.images import fitted, scale_for
