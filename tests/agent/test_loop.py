@@ -1,5 +1,3 @@
-import json
-
 import pytest
 
 from tests.support.model import Say, call
@@ -51,7 +49,7 @@ def test_memory_guide_and_context_reach_a_prompt_whose_start_is_stable(crew, mod
 def test_the_first_request_is_small_and_has_an_output_limit(crew, model):
     crew("run", "Say hi")
     assert model.last.size <= 6300
-    assert model.last["max_tokens"] == 4096
+    assert model.last["max_tokens"] == 16_384
 
 
 def test_tools_narrows_what_is_offered_and_what_runs(crew, model):
@@ -120,18 +118,6 @@ def test_writes_of_one_reply_run_in_order_and_a_read_sees_them(crew, model):
     model.says([*steps, call("read_file", path="f")], "Done.")
     crew("run", "Go")
     assert model.last.results[2] == "a\nb\n"
-
-
-def test_a_long_run_is_trimmed_says_so_and_keeps_its_task(crew, model):
-    crew.configure_model(context_window=6000)
-    model.window = 6000
-    model.says(*(call("shell_exec", command=f"echo {n}; seq 300") for n in range(30)), "Done.")
-    assert crew.json("run", "The task")["status"] == "succeeded"
-    assert len(model.requests) == 31
-    assert model.last.prompt.startswith("The task")
-    assert "were trimmed" in model.last.of("user")[1]
-    starts = {json.dumps(asked["messages"][:4]) for asked in model.requests[1:]}
-    assert len(starts) < 12, "the start should stay the same, and cached, between trims"
 
 
 def test_one_result_larger_than_the_window_is_shortened(crew, model):

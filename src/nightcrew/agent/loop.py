@@ -1,6 +1,7 @@
 """The loop. Its next step is a function of the journal, so starting and resuming are the same thing."""
 
 from nightcrew.agent.answer_schemas import flaw_in
+from nightcrew.agent.hollow import doubt
 from nightcrew.agent.model_calls import ask
 from nightcrew.agent.prompt import open_turn
 from nightcrew.agent.tool_calls import run_calls
@@ -11,6 +12,7 @@ from nightcrew.runs.outcome import Failed
 from nightcrew.runs.session import Session
 
 REPAIRS = 2
+MEND = "Give the whole answer again, mended."
 
 
 async def work(session: Session) -> str:
@@ -39,8 +41,11 @@ async def work(session: Session) -> str:
 
 
 def _send_back(session: Session, answer: str) -> bool:
+    if question := doubt(session):
+        session.journal.add(UserMessage(question, repair=True))
+        return True
     flaw = flaw_in(session, answer)
-    if flaw is None or sum(sent.repair for sent in every(UserMessage, session.journal.turn())) >= REPAIRS:
+    if flaw is None or sum(sent.text.endswith(MEND) for sent in every(UserMessage, session.journal.turn())) >= REPAIRS:
         return False
-    session.journal.add(UserMessage(f"{flaw} Give the whole answer again, mended.", repair=True))
+    session.journal.add(UserMessage(f"{flaw} {MEND}", repair=True))
     return True

@@ -11,8 +11,8 @@ from itertools import pairwise, takewhile
 
 from nightcrew.agent import sight
 from nightcrew.agent.reply_flaws import ANSWER, SECOND_TRIES, Flaw, SecondTries, flaw_in
-from nightcrew.agent.transcript import Transcript, size_of
-from nightcrew.agent.window import BYTES_PER_TOKEN, NoRoomError, fit
+from nightcrew.agent.transcript import BYTES_PER_TOKEN, Transcript, size_of
+from nightcrew.agent.window import TOOL_LIMIT, NoRoomError, fit
 from nightcrew.budget import metering
 from nightcrew.budget.meter import BudgetError
 from nightcrew.errors import UsageError
@@ -23,6 +23,7 @@ from nightcrew.runs.entries import Charge, ModelFault, ModelReply, Offer, Reques
 from nightcrew.runs.feature import toolbox
 from nightcrew.runs.outcome import Failed, Outcome, Parked
 from nightcrew.runs.session import Session
+from nightcrew.runs.spec import ALWAYS_OFFERED
 from nightcrew.text import one_line
 from nightcrew.units import format_duration, format_time
 
@@ -32,7 +33,6 @@ LONGEST_PAUSE = 60.0  # a longer wait is spent on a fallback, or parked
 LONGEST_PARK = 300.0
 LONGEST_OUTAGE = 3600.0
 LONGEST_RESET = 2 * 86400.0
-TOOL_LIMIT = 128  # at the strictest provider
 _STATED_WINDOW = re.compile(r"(?i)(?:context (?:length|size|window)(?: is| of)?(?: only)?|\(TPM\): Limit) \(?(\d{4,})")
 
 
@@ -63,7 +63,6 @@ async def _ask_model(session: Session, transcript: Transcript, name: str, tries:
     windows: dict[str, int] = session.keep("windows", dict)  # what providers have shown their windows to be
     tools = _tools(session)
     max_output_tokens = catalog.output_limit(catalog.settings(session.home, name))
-    _record_offer(session, name, tools)
     attempt, complaint = 0, None
     while True:
         try:
@@ -71,7 +70,8 @@ async def _ask_model(session: Session, transcript: Transcript, name: str, tries:
             window = windows.get(name, client.context_window)
             added = sum(size_of(message.text) for message in tries.messages)
             left = window - int(added / BYTES_PER_TOKEN)
-            request, size = fit(session.journal, transcript, tools, left, max_output_tokens)
+            request, size = await fit(session, transcript, name, tools, left, max_output_tokens)
+            _record_offer(session, name, tools := list(request.tools))
             request, size = replace(request, messages=[*request.messages, *tries.messages]), size + added
             if await sight.show(
                 session, name, request, partial(_request, session, name, client, size=size, tries=tries)
@@ -98,7 +98,7 @@ async def _ask_model(session: Session, transcript: Transcript, name: str, tries:
 def _tools(session: Session) -> list[ToolSchema]:
     tools = list(session.tools.values())
     if len(tools) > TOOL_LIMIT:
-        own = toolbox(session.home, session.spec)
+        own = [*toolbox(session.home, session.spec), *ALWAYS_OFFERED]
         tools.sort(key=lambda tool: tool.name not in own)
         if Offer not in session.kept:
             names = one_line(", ".join(tool.name for tool in tools[TOOL_LIMIT:]), 500)

@@ -1,14 +1,12 @@
 """What the model is told. The system prompt holds nothing that varies from run to run, so that providers cache it."""
 
-from datetime import datetime
-
+from nightcrew.agent.situation import situation
 from nightcrew.backends.base import backend_class
 from nightcrew.errors import UsageError
 from nightcrew.runs.entries import ModelReply, Note, SystemPrompt, UserMessage, last
 from nightcrew.runs.outputs import shorten
 from nightcrew.runs.session import Session
 from nightcrew.text import read_text
-from nightcrew.units import parse_zone
 
 GUIDE_SHARE = 20_000
 BASE = (
@@ -31,12 +29,7 @@ async def open_turn(session: Session) -> None:
 
 
 def add_first_message(session: Session) -> None:
-    session.journal.add(UserMessage(session.spec.prompt, [*session.attachments, _situation(session)]))
-
-
-def _situation(session: Session) -> str:
-    zone = parse_zone(session.spec.timezone) if session.spec.timezone else session.home.zone
-    return f"[It is {datetime.now(zone):%A %Y-%m-%d %H:%M} in {zone.key}.]"
+    session.journal.add(UserMessage(session.spec.prompt, [*session.attachments, situation(session)]))
 
 
 def _workdir_guide(session: Session) -> list[str]:

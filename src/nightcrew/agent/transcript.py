@@ -1,7 +1,7 @@
 """The conversation that a journal describes."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from nightcrew.home import Home
@@ -22,8 +22,12 @@ from nightcrew.runs.entries import (
     UserMessage,
 )
 from nightcrew.runs.journal import Journal
+from nightcrew.runs.outputs import excerpt, mark
 from nightcrew.runs.tools import as_text
+from nightcrew.text import clip
 
+BYTES_PER_TOKEN = 3.2  # on the safe side for prose and code; a provider that disagrees makes us trim harder
+MARK_SIZE = 100
 REPEATS = 5  # of one to three steps, before the run counts as a loop
 IMAGE_SIZE = 5200  # the bytes of text that take as many tokens as a scaled image does
 NEVER_ANSWERED = "The turn ended before this call returned. It may or may not have taken effect."
@@ -39,10 +43,32 @@ class Step:
     images: dict[str, list[Image]] = field(default_factory=dict)  # of the results
     rejected: int = 0
     size: int = 0
+    by_user: bool = False
+    handles: dict[str, str] = field(default_factory=dict)  # what stands for its long results once they are old
+    saving: int = 0  # in bytes, when they do
 
-    def messages(self) -> list[Message]:
+    def add_result(self, key: str, text: str, images: list[Image]) -> None:
+        self.results[key], self.images[key] = text, images
+        self.size += (size := size_of(text) + IMAGE_SIZE * len(images))
+        if size > 3 * MARK_SIZE:
+            self.handles[key] = text[:80] + mark(len(text[80:]), key, 0) + " [image left out]" * len(images)
+            self.saving += size - size_of(self.handles[key])
+
+    def within(self, share: int) -> "Step":
+        """With each result cut to that many bytes."""
+        return replace(self, results={key: shrunk(text, share, key) for key, text in self.results.items()})
+
+    def text(self) -> str:
+        lines = [f"{'Agent' if isinstance(self.message, Reply) else 'User'}: {self.message.text}"]
+        for key, call in self.calls.items():
+            lines.append(f"Call {key}: {call.name}({as_text(call.args)})\nResult: {self.results.get(key, 'unknown')}")
+        return "\n".join(lines)
+
+    def messages(self, *, brief: bool = False) -> list[Message]:
         results = (
-            ToolOutput(call, self.results.get(key, NEVER_ANSWERED), self.images.get(key, ()))
+            ToolOutput(call, self.handles[key])
+            if brief and key in self.handles
+            else ToolOutput(call, self.results.get(key, NEVER_ANSWERED), self.images.get(key, ()))
             for key, call in self.calls.items()
         )
         return [self.message, *results]
@@ -58,8 +84,8 @@ class Transcript:
         self.steps: list[Step] = []
         self.started: set[str] = set()  # calls with an intent
         self.iterations = 0  # replies in this turn
-        self.first_kept = 0  # the steps before this one have been trimmed, but for the user's first and latest
-        self.latest_user = 0
+        self.trim = Trim(0)
+        self.said: list[int] = []  # the steps that are the user's own messages
         self.has_cuts = False
 
     def catch_up(self) -> None:
@@ -73,8 +99,8 @@ class Transcript:
                 self.system = entry.text
             case UserMessage():
                 text = self._joined(entry.text, *entry.attached)
-                self.latest_user = len(self.steps)
-                self.steps.append(self._said(text, entry.attached))
+                self.said += [] if entry.repair else [len(self.steps)]
+                self.steps.append(self._said(text, entry.attached, by_user=not entry.repair))
             case FilesRead():
                 self.steps[-1] = self._said(self._joined(self.steps[-1].message.text, *entry.attached), entry.attached)
             case ModelReply():
@@ -85,15 +111,13 @@ class Transcript:
             case Intent():
                 self.started.add(entry.key)
             case ToolResult():
-                step, text = self.steps[-1], self._joined(entry.text, *entry.attached)
-                step.results[entry.key] = text
-                step.rejected += entry.invalid
-                step.images[entry.key] = self._images(entry.attached)
-                step.size += size_of(text) + IMAGE_SIZE * len(step.images[entry.key])
+                text = self._joined(entry.text, *entry.attached)
+                self.steps[-1].add_result(entry.key, text, self._images(entry.attached))
+                self.steps[-1].rejected += entry.invalid
             case OutputKept():
                 self.has_cuts = True
             case Trim():
-                self.first_kept = entry.first_kept
+                self.trim, self.has_cuts = entry, True
             case TurnEnd() | Forked():
                 self.iterations = 0
 
@@ -104,9 +128,13 @@ class Transcript:
         shown = (part for part in parts if isinstance(part, Blob) and part.media_type.startswith("image/"))
         return [Image(one.name, one.media_type, one.sha256, partial(blobs.read, self._home, one)) for one in shown]
 
-    def _said(self, text: str, attached: list[Part]) -> Step:
+    def _said(self, text: str, attached: list[Part], *, by_user: bool = True) -> Step:
         images = self._images(attached)
-        return Step(UserText(text, images), size=size_of(text) + IMAGE_SIZE * len(images))
+        return Step(UserText(text, images), size=size_of(text) + IMAGE_SIZE * len(images), by_user=by_user)
+
+    def pinned(self, trim: Trim) -> list[Step]:
+        """The user's messages that stay, though the steps around them are left out."""
+        return [self.steps[index] for index in self.said if trim.first_said <= index < trim.first_kept]
 
     @property
     def answer(self) -> str | None:
@@ -128,9 +156,17 @@ class Transcript:
 
     def progress(self) -> str:
         """What was done, for a run that is stopped short."""
-        counts = Counter(call.name for step in self.steps[self.latest_user :] for call in step.calls.values())
+        counts = Counter(call.name for step in self.steps[self.said[-1] :] for call in step.calls.values())
         done = ", ".join(f"{name} ({count})" for name, count in counts.items())
         return f"{self._journal.last_text() or ''}\n\n[Unfinished. Tool calls so far: {done}]".strip()
+
+
+def shrunk(text: str, size: int, handle: str | None = None) -> str:
+    """Its start and its end, in about that many bytes."""
+    if size_of(text) <= size:
+        return text
+    limit = max(size - MARK_SIZE, 0) * len(text) // size_of(text)
+    return excerpt(text, limit, handle) if handle else clip(text, limit)
 
 
 def size_of(content: object) -> int:

@@ -104,9 +104,12 @@ class ToolResult(Entry, kind="result"):
 
 @dataclass
 class Trim(Entry, kind="trim"):
-    """The steps before this one no longer fit the model's window."""
+    """How the conversation is shortened from here on, to fit the model's window. The numbers count its steps."""
 
-    first_kept: int
+    first_kept: int  # earlier steps are left out, but for the user's messages
+    first_whole: int = 0  # earlier results give way to their handles
+    first_said: int = 0  # earlier messages of the user are left out too
+    summary: str = ""  # of what is left out
 
 
 @dataclass
@@ -134,7 +137,7 @@ class ModelFault(Note, kind="fault"):
 
 @dataclass
 class Charge(Note, kind="charge"):
-    """A model call that was paid for, and gave no usable reply."""
+    """A model call that was paid for, and whose reply is not part of the conversation."""
 
     usage: Usage
     model: str | None = None

@@ -5,11 +5,14 @@ from typing import Annotated
 
 from pydantic import Field
 
+from nightcrew.agent.transcript import Transcript
 from nightcrew.runs import blobs, outputs
-from nightcrew.runs.entries import OutputKept, every
+from nightcrew.runs.entries import OutputKept, ToolResult
 from nightcrew.runs.session import Call, Session
 from nightcrew.runs.tools import ToolError, tool
 
+HISTORY = "history"  # the id of the steps that have left the window
+ROOM = "room"  # under this key a session keeps how many bytes its model's window has for the conversation
 PAGE = 16_000
 AROUND = 200  # characters shown on each side of a match, within its line
 MATCHES = 30
@@ -23,14 +26,21 @@ async def output_read(call: Call, id: str, offset: Annotated[int, Field(ge=0)] =
         raise ToolError(f"It has only {len(text):,} characters.")
     if find:
         return _matches(text, id, offset, find)
-    end = offset + PAGE
+    end = offset + min(PAGE, max(call.session.kept.get(ROOM, 3 * PAGE) // 3, 500))
     return text[offset:end] + (f"\n{outputs.mark(len(text) - end, id, end)}" if end < len(text) else "")
 
 
 def _whole(session: Session, name: str) -> str:
-    for kept in every(OutputKept, session.journal.entries):
-        if kept.id == name:
-            return blobs.read(session.home, kept.blob).decode()
+    if name == HISTORY:
+        transcript = Transcript(session.home, session.journal)
+        transcript.catch_up()
+        return "\n\n".join(step.text() for step in transcript.steps[: transcript.trim.first_kept])
+    for entry in session.journal.entries:
+        match entry:
+            case OutputKept() if entry.id == name:
+                return blobs.read(session.home, entry.blob).decode()
+            case ToolResult() if entry.key == name:
+                return entry.text
     raise ToolError(f"Nothing has the id '{name}'. Copy it from the mark where the text was cut.")
 
 

@@ -1,0 +1,36 @@
+"""Telling a hollow success: an answer after work of which nothing came."""
+
+from nightcrew.policy.acts import SHELL
+from nightcrew.runs.entries import ModelReply, RequestedCall, ToolResult, UserMessage, every
+from nightcrew.runs.session import Session
+
+_ASK = (
+    "Was the task done all the same? If not, and there is no other permitted way, call report_failure with the reason. "
+    "If it was, give your whole answer again."
+)
+NOTHING_CHANGED = f"[Every attempt to change something failed or was refused. {_ASK}]"
+NOTHING_WORKED = f"[Every one of your calls failed. {_ASK}]"
+
+
+def doubt(session: Session) -> str | None:
+    """What to ask the model about its answer. It is asked once in a turn."""
+    turn = session.journal.turn()
+    failed = {result.key: result.error for result in every(ToolResult, turn)}
+    if not any(failed.values()) or "report_failure" not in session.tools:
+        return None
+    if any(sent.repair and sent.text.endswith(f"{_ASK}]") for sent in every(UserMessage, turn)):
+        return None
+    if session.spec.quiet and all(failed.values()):
+        return NOTHING_WORKED
+    calls = (call for reply in every(ModelReply, turn) for call in reply.calls)
+    attempts = [failed.get(call.key, True) for call in calls if _would_change(session, call)]
+    return NOTHING_CHANGED if attempts and all(attempts) else None
+
+
+def _would_change(session: Session, call: RequestedCall) -> bool:
+    if call.name == SHELL and isinstance(call.args, dict) and isinstance(line := call.args.get("command"), str):
+        from nightcrew.policy.shell import acts_of
+
+        return any(act.changes for act in acts_of(line))
+    tool = session.tools.get(call.name)
+    return tool is None or tool.effect != "read"
