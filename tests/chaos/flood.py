@@ -9,7 +9,7 @@ import re
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, chdir, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -45,7 +45,8 @@ class Flood:
             self.dice, self.tally, self.mailbox = random.Random(self.seed), Counter(), dovecot.new_account()
             self.crew = Crew(Path(folder), model.url)
             try:
-                self._add_jobs()
+                with chdir(self.crew.work):
+                    self._add_jobs()
                 model.says(self._reply)
                 self._rage()
                 return list(self._broken_promises()), self.tally

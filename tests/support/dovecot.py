@@ -36,7 +36,7 @@ default_internal_group = {group}
 mail_location = maildir:~/Maildir
 mail_fsync = never
 mail_max_userip_connections = 500
-default_process_limit = 500
+default_process_limit = 400
 passdb {{
   driver = static
   args = password={password}
