@@ -44,6 +44,8 @@ class Job:
     follows: str | None = None
     creator: str | None = None
     conversation: str | None = None
+    imported_from: str | None = None
+    paused_by_import: bool | None = None
     secret: str | None = None
     ran: int = 0
     failures: int = 0
@@ -138,6 +140,7 @@ def edit(home: Home, name: str, /, *, paused: bool | None = None, **options: Any
         job = replace(
             old,
             status=old.status if paused is None else "paused" if paused else "active",
+            paused_by_import=old.paused_by_import if paused is None else None,
             anchor=now if "schedule" in options else old.anchor,
             ran=old.ran if spec.times == old.stored_spec.get("times") else 0,
         )
@@ -171,7 +174,7 @@ def begin_watching(home: Home) -> Iterator[str]:
 
 def pause(home: Home, name: str) -> Job:
     with home.db.write():
-        job = change(home, find(home, name), status="paused", next_at=None, look_at=None)
+        job = change(home, find(home, name), status="paused", next_at=None, look_at=None, paused_by_import=None)
         drop_unstarted(home, job)
     return job
 
@@ -182,7 +185,7 @@ def resume(home: Home, name: str) -> Job:
         job = find(home, name)
         check_runnable(home, job.spec)
         home.db.after_commit(home.wakeup.notify)
-        return change(home, job, **job.standing(time.time()))
+        return change(home, job, paused_by_import=None, **job.standing(time.time()))
 
 
 def remove(home: Home, name: str, *, sparing: str | None = None) -> Job:

@@ -1,4 +1,4 @@
-from sqlalchemy import JSON, Column, ForeignKey, Integer, String, Table, Text, UniqueConstraint
+from sqlalchemy import JSON, Boolean, Column, ForeignKey, Integer, String, Table, Text, UniqueConstraint
 
 from nightcrew.runs.blobs import blob_key
 from nightcrew.runs.tables import partial_index
@@ -16,6 +16,8 @@ jobs = Table(
     Column("follows", String),  # the id of the job in --after or --after-failure
     Column("creator", String),  # the run whose agent made it
     Column("conversation", String),  # the chat that it comes back to
+    Column("imported_from", String),  # the file or folder, for --prune
+    Column("paused_by_import", Boolean),  # so the next import may lift it, which it never does with a person's pause
     Column("secret", String),  # of its webhook, in the clear: checking a signature needs it
     Column("ran", Integer, nullable=False, default=0),  # slots, for --times
     Column("failures", Integer, nullable=False, default=0),  # in a row

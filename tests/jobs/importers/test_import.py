@@ -50,7 +50,6 @@ def test_export_then_import_gives_the_same_jobs(crew, tmp_path, model):
     other = Crew(tmp_path / "other", model.url)
     assert other("cron", "import", "-", stdin=text.encode()).code == 0
     assert other("cron", "export").out == text
-    assert "is a folder. Name a file" in crew("cron", "export", tmp_path).err
     assert [job | {"id": 0} for job in stored(other).values()] == [job | {"id": 0} for job in stored(crew).values()]
     assert {job["action"] for job in load(crew, text, name="jobs.yaml").json} == {"unchanged"}
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from nightcrew.config.environment import PROVIDER_KEYS
@@ -28,10 +29,11 @@ _TOOLS = {
 class ImportedJob:
     name: str
     options: dict[str, Any] = field(default_factory=dict)  # as `jobs.add` takes them
-    paused: bool = False
+    paused: bool | None = None  # None if the file does not say
     anchor: float | None = None  # what its schedule counts from
     left_out: bool = False
     notes: list[str] = field(default_factory=list)
+    file: Path = Path()
     line: int | None = None  # in a file of our own, where a fault is the user's to mend and stops the import
 
     def hold(self, why: str) -> None:
@@ -79,6 +81,10 @@ class ImportedJob:
     def mention(self, entry: dict[str, Any], keys: Iterable[str]) -> None:
         if dropped := [key for key in keys if entry.get(key)]:
             self.notes.append(f"Not carried over: {', '.join(dropped)}.")
+
+
+def refusal(file: Path, line: int, fault: object) -> UsageError:
+    return UsageError(f"{file}:{line}: {fault} Nothing was imported.")
 
 
 def switch(entry: dict[str, Any], key: str, default: bool) -> bool:

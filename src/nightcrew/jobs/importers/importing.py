@@ -13,28 +13,41 @@ from nightcrew.delivery.routes import check_routes, parse_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.jobs import jobs
-from nightcrew.jobs.importers import crontab, hermes, native, openclaw, storing
-from nightcrew.jobs.importers.imported_job import ImportedJob, job_name
+from nightcrew.jobs.importers import crontab, hermes, markdown, native, openclaw, paths, pruning, storing
+from nightcrew.jobs.importers.imported_job import ImportedJob, job_name, refusal
 from nightcrew.jobs.importers.naming import named_apart
 from nightcrew.jobs.jobs import Job
 from nightcrew.jobs.spec import build, check_runnable, leader_in, led_by
 from nightcrew.units import iso
 
 SIZE_LIMIT = 20_000_000
-_KINDS = "It takes the YAML of `cron export`, Hermes's jobs.json, OpenClaw's JSON, or a crontab."
+_KINDS = "It takes what `cron export` writes, Hermes's jobs.json, OpenClaw's JSON, or a crontab."
 
 
-def import_jobs(home: Home, text: str, file: Path, cwd: Path, *, dry_run: bool = False) -> list[dict[str, Any]]:
-    """What became of each job. `cwd` is where a new job starts, unless it says."""
+def import_jobs(
+    home: Home, text: str | None, file: Path, cwd: Path, *, dry_run: bool = False, prune: bool = False
+) -> list[dict[str, Any]]:
+    """What became of each job. With no `text`, `file` is a Markdown job or a folder of them.
+
+    `cwd` is where a new job starts, unless it says.
+    """
     stored = {job.name: job for job in jobs.everything(home)}
+    found = _markdown(home, file) if text is None else _read(home, text, file, stored)
+    whole = file.parent if text is None and not file.is_dir() else file
+    place = None if str(file) == "-" else str(whole.resolve())
+    if prune and (not place or whole != file):
+        raise UsageError("--prune needs a folder of jobs or a jobs file, to know which jobs came from there.")
+    if not found and text is None and not prune:
+        raise UsageError(f"{file} holds no jobs: neither NAME.md files nor Hermes's cron/jobs.json.")
+    going = pruning.gone(stored, found, str(place)) if prune else []
     results, changed = [], []
-    for arrival in _leaders_first(home, _read(home, text, file, stored), stored, file):
+    for arrival in _leaders_first(home, found, stored):
         old, job = stored.get(arrival.name), None
         try:
             job = None if arrival.left_out else _planned(home, arrival, old, cwd)
         except UsageError as error:
             if arrival.line:
-                raise _refusal(file, arrival.line, f"The job '{arrival.name}': {error}") from None
+                raise refusal(arrival.file, arrival.line, f"The job '{arrival.name}': {error}") from None
             arrival.leave_out(str(error))
         results.append(
             {
@@ -43,13 +56,32 @@ def import_jobs(home: Home, text: str, file: Path, cwd: Path, *, dry_run: bool =
                 "status": job.status if job else None,
                 "next_run": iso(job.next_at, job.zone) if job else None,
                 "notes": list(dict.fromkeys(arrival.notes)),
+                "changes": _changes(home, old, job) if job and old and job != old else {},
             }
         )
-        if job and job != old:
+        if job and (job := replace(job, imported_from=place or job.imported_from)) != old:
             changed.append(job)
     if changed and not dry_run:
         storing.store(home, changed)
-    return home.env.mask(results)
+    if not dry_run:
+        pruning.remove(home, going)
+    removed = {"action": "removed", "status": None, "next_run": None, "notes": [], "changes": {}}
+    return home.env.mask(results + [{"name": job.name} | removed for job in going])
+
+
+def _changes(home: Home, old: Job, new: Job) -> dict[str, dict[str, Any]]:
+    before, after = (paths.relative(native.entry_of(home, job)) for job in (old, new))
+    differing = [key for key in after | before if before.get(key) != after.get(key)]
+    return {key: {"from": before.get(key), "to": after.get(key)} for key in differing}
+
+
+def _markdown(home: Home, path: Path) -> list[ImportedJob]:
+    found: dict[str, ImportedJob] = {}
+    for file in markdown.files_in(path) if path.is_dir() else [path]:
+        job = markdown.read(home, file)
+        if (first := found.setdefault(job.name, job)) is not job:
+            raise refusal(file, 1, f"{first.file.name} names the job '{job.name}' too. Rename one.")
+    return list(found.values())
 
 
 def _read(home: Home, text: str, file: Path, stored: dict[str, Job]) -> list[ImportedJob]:
@@ -84,13 +116,13 @@ def _native(home: Home, entries: list[Any], file: Path, lines: list[str]) -> lis
     for index, entry in enumerate(entries):
         line = line_of(entries, (index,))
         for row, fault in native.misreadings(entry, lines):
-            raise _refusal(file, row, fault)
+            raise refusal(file, row, fault)
         try:
-            job = native.read(home, entry, line)
+            job = native.read(home, entry, file, line)
         except UsageError as error:
-            raise _refusal(file, line, error) from None
+            raise refusal(file, line, error) from None
         if found.setdefault(job.name, job) is not job:
-            raise _refusal(file, line, f"Two jobs are named '{job.name}'. Rename one.")
+            raise refusal(file, line, f"Two jobs are named '{job.name}'. Rename one.")
     return list(found.values())
 
 
@@ -106,7 +138,7 @@ def _foreign(home: Home, entry: Any, profile: hermes.Profile) -> ImportedJob:
     return job
 
 
-def _leaders_first(home: Home, found: list[ImportedJob], stored: dict[str, Job], file: Path) -> list[ImportedJob]:
+def _leaders_first(home: Home, found: list[ImportedJob], stored: dict[str, Job]) -> list[ImportedJob]:
     """A job can follow only one that is stored, and not in a circle."""
     waiting = {job.name: job for job in found}
     leaders = {name: leader_in(job.stored_spec) for name, job in stored.items()}
@@ -116,7 +148,7 @@ def _leaders_first(home: Home, found: list[ImportedJob], stored: dict[str, Job],
                 after = jobs.find(home, after).name
                 job.options |= led_by(job.options, after)
             except UsageError as error:
-                raise _refusal(file, job.line or 1, f"The job '{job.name}': {error}") from None
+                raise refusal(job.file, job.line or 1, f"The job '{job.name}': {error}") from None
         leaders[job.name] = after
     ordered: list[ImportedJob] = []
     for job in found:
@@ -124,7 +156,7 @@ def _leaders_first(home: Home, found: list[ImportedJob], stored: dict[str, Job],
         while name in leaders:
             chain[name], name = waiting.get(name), leaders.pop(name) or ""
         if name in chain:
-            raise _refusal(file, job.line or 1, f"--after would make a cycle: {' after '.join([*chain, name])}.")
+            raise refusal(job.file, job.line or 1, f"--after would make a cycle: {' after '.join([*chain, name])}.")
         ordered += filter(None, reversed(chain.values()))
     return ordered
 
@@ -144,19 +176,30 @@ def _planned(home: Home, arrival: ImportedJob, old: Job | None, cwd: Path) -> Jo
         arrival.hold(str(error))
     job = old or Job({}, "", spec.name, "active", now)
     anchor = job.anchor if spec.schedule == before.get("schedule") else now
+    by_a_person = job.status == "paused" and not job.paused_by_import
+    paused = by_a_person if arrival.paused is None else arrival.paused
     job = replace(
         job,
-        status="paused" if arrival.paused else "active",
+        status="paused" if paused else "active",
+        paused_by_import=True if paused and not by_a_person else None,
         anchor=anchor if arrival.anchor is None or abs(arrival.anchor - anchor) < 0.001 else arrival.anchor,
         ran=job.ran if spec.times == before.get("times") else 0,
         follows=job.follows if spec.leader else None,
         conversation=conversation,
     )
     job = jobs.with_spec(home, job, spec, set(), now)
+    if old and job.stored_spec != before and _meaning(job) == _meaning(old):
+        job = replace(job, stored_spec=before)
     if old and job.status != "paused" != old.status and replace(job, status=old.status, next_at=old.next_at) == old:
         job = old  # a slot that is overdue stays owed
     arrival.notes += ["Its schedule has no time left."] if job.status == "done" else _dead_routes(home, job)
     return replace(job)  # without its parsed spec and schedule, which are large
+
+
+def _meaning(job: Job) -> dict[str, Any]:
+    """What stays the same through an export to Markdown."""
+    options = paths.relative(native.options_of(job))
+    return options | {"prompt": options.get("prompt", "").strip()}
 
 
 def _dead_routes(home: Home, job: Job) -> Iterator[str]:
@@ -166,7 +209,3 @@ def _dead_routes(home: Home, job: Job) -> Iterator[str]:
             check_routes(home, str(route), job.spec.run)
         except UsageError as error:
             yield str(error)
-
-
-def _refusal(file: Path, line: int, fault: object) -> UsageError:
-    return UsageError(f"{file}:{line}: {fault} Nothing was imported.")

@@ -7,6 +7,7 @@ from itertools import count
 from typing import Any
 
 from nightcrew.jobs.importers.imported_job import ImportedJob
+from nightcrew.jobs.importers.native import options_of
 from nightcrew.jobs.jobs import Job
 
 Task = Callable[[Mapping[str, Any]], Hashable]
@@ -24,7 +25,7 @@ def named_apart(found: list[ImportedJob], stored: Mapping[str, Job], task: Task 
     families: dict[str, dict[str, dict[str, Any]]] = defaultdict(dict)
     for name, old in stored.items():
         if (wish := name if name in wishes else re.sub(r"-\d+$", "", name)) in wishes:
-            families[wish][name] = _options(old)
+            families[wish][name] = options_of(old)
     surplus = []
     for wish, namesakes in wishes.items():
         unclaimed, new = dict(families[wish]), namesakes
@@ -55,11 +56,6 @@ def _reunite(found: list[ImportedJob], unclaimed: dict[str, dict[str, Any]], mar
 
 
 def _surplus(old: Job) -> ImportedJob:
-    job = ImportedJob(old.name, _options(old) | {"conversation": old.conversation})
+    job = ImportedJob(old.name, options_of(old) | {"conversation": old.conversation})
     job.hold("The file now has its task fewer times, and this is the one that went. Remove it, or resume it.")
     return job
-
-
-def _options(job: Job) -> dict[str, Any]:
-    options = dict(job.stored_spec)
-    return dict(options.pop("run")) | options

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, date
 from io import StringIO
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -12,21 +13,26 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 
 from nightcrew.config.environment import MASK
 from nightcrew.config.fields import VARIABLE
-from nightcrew.errors import UsageError
+from nightcrew.errors import UsageError, suggest
 from nightcrew.home import Home
 from nightcrew.jobs.importers.imported_job import ImportedJob, switch
 from nightcrew.jobs.jobs import Job
+from nightcrew.jobs.spec import JobSpec
+from nightcrew.runs.spec import RunSpec
 from nightcrew.units import format_duration, iso, parse_time
 
 VERSION = 1
 _FIRST = ("name", "schedule", "timezone", "prompt", "script", "output")
 _DURATIONS = ("grace", "jitter", "timeout")
 _ROUTES = ("output", "on_failure")
-_FREE_TEXT = ("prompt", "script", "when", "when_changed", "watch", "check")
+_FIELDS = JobSpec.model_fields | RunSpec.model_fields
+_KEYS = sorted({*_FIELDS, "paused", "anchor", "conversation"} - {"run"})
+_LISTS = [key for key, field in _FIELDS.items() if field.default == []]
+FREE_TEXT = ("prompt", "script", "when", "when_changed", "watch", "check")
 
 
 def export(home: Home, jobs: list[Job]) -> dict[str, Any]:
-    return {"version": VERSION, "jobs": [_entry(home, job) for job in jobs]}
+    return {"version": VERSION, "jobs": [entry_of(home, job) for job in jobs]}
 
 
 def with_bare_urls(document: dict[str, Any]) -> list[str]:
@@ -40,6 +46,10 @@ def with_bare_urls(document: dict[str, Any]) -> list[str]:
 
 def as_yaml(document: dict[str, Any]) -> str:
     def readable(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: readable(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return list(map(readable, value))
         if not isinstance(value, str) or value.isprintable():
             return value
         block = value == value.lstrip() and value.replace("\n", "").isprintable()
@@ -48,13 +58,17 @@ def as_yaml(document: dict[str, Any]) -> str:
     yaml, text = YAML(), StringIO()
     yaml.width = 10**9
     yaml.indent(sequence=4, offset=2)
-    yaml.dump(document | {"jobs": [{k: readable(v) for k, v in job.items()} for job in document["jobs"]]}, text)
+    yaml.dump(readable(document), text)
     return text.getvalue()
 
 
-def _entry(home: Home, job: Job) -> dict[str, Any]:
+def options_of(job: Job) -> dict[str, Any]:
     stored = dict(job.stored_spec)
-    options = stored.pop("run") | stored
+    return dict(stored.pop("run") | stored)
+
+
+def entry_of(home: Home, job: Job) -> dict[str, Any]:
+    options = options_of(job)
     if not home.db.shared:  # only in a cluster does it matter which machine a job's paths are on
         options.pop("machine", None)
     options |= {key: format_duration(options[key]) for key in _DURATIONS if key in options}
@@ -90,12 +104,12 @@ def misreadings(entry: Any, lines: list[str]) -> Iterator[tuple[int, str]]:
         if entry[key] is None and not re.match(r"\s*(null|~)", written, re.IGNORECASE):
             yield row + 1, f"'{key}' has no value. Give it one, in quotes if it starts with #, or remove the line."
         elif isinstance(entry[key], str) and written.lstrip()[:1] not in "'\"|>*":
-            free = str(key).replace("-", "_") in _FREE_TEXT
+            free = str(key).replace("-", "_") in FREE_TEXT
             if re.search(r"\s#" if free else r"\S[ \t]#\w", written) and key != "schedule":
                 yield row + 1, f"YAML would drop the rest of '{key}' from its # on. Put the value in quotes."
 
 
-def read(home: Home, entry: Any, line: int) -> ImportedJob:
+def read(home: Home, entry: Any, file: Path, line: int) -> ImportedJob:
     if not isinstance(entry, dict) or not isinstance(entry.get("name"), str | int):
         raise UsageError("Each job must be a mapping with a `name`.")
     options = {
@@ -106,11 +120,14 @@ def read(home: Home, entry: Any, line: int) -> ImportedJob:
         from nightcrew.store.migrations.format2.typed_specs import typed
 
         options = typed(options)
+    if stray := next((key for key in options if key not in _KEYS), None):
+        raise UsageError(f"Unknown key '{stray}'. {suggest(stray, _KEYS)}")
     anchor = options.pop("anchor", None)
-    job = ImportedJob(str(options.pop("name")), options, switch(options, "paused", False), line=line)
+    job = ImportedJob(str(options.pop("name")), options, file=file, line=line)
+    job.paused = None if options.get("paused") is None else switch(options, "paused", False)
     options.pop("paused", None)
     job.anchor = parse_time(str(anchor), UTC) if anchor else None
-    for key in ("context", "skill", "allow"):
+    for key in _LISTS:
         if isinstance(options.get(key), str):
             options[key] = [options[key]]
     for key in _ROUTES:

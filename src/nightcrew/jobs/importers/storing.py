@@ -86,6 +86,8 @@ def _put(home: Home, job: Job) -> None:
         return
     job = replace(
         old,
+        imported_from=job.imported_from,
+        paused_by_import=job.paused_by_import,
         **{key: getattr(job, key) for key in ("stored_spec", "status", "anchor", "follows", "creator", "conversation")},
         secret=job.secret and (old.secret or job.secret),
         ran=old.ran if job.stored_spec.get("times") == old.stored_spec.get("times") else 0,

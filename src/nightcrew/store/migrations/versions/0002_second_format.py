@@ -12,6 +12,7 @@ STEPS: list[str] = [
     "job_ids",  # before any step that moves a run's notes
     "event_queues",
     "staged_imports",
+    "imported_from",
     "turns",
     "typed_specs",
     "typed_entries",
