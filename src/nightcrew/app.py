@@ -22,6 +22,7 @@ FEATURES = (
     "nightcrew.agent.web.feature:WebTools",
     "nightcrew.agent.skills.feature:Skills",
     "nightcrew.agent.tools.memory:Remembering",
+    "nightcrew.recall.feature:Recall",
     "nightcrew.agent.subagents.feature:Subagents",
     "nightcrew.external.ssh.feature:Delegation",
     "nightcrew.external.ssh.feature:RemoteRuns",

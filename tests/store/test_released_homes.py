@@ -22,6 +22,7 @@ from nightcrew.jobs import jobs
 from nightcrew.locks import try_lock
 from nightcrew.ops.backup import MANIFEST, TABLES
 from nightcrew.policy import grants
+from nightcrew.recall import search as recall
 from nightcrew.store.driver import sqlite3
 from nightcrew.store.schema import FORMAT, metadata
 from tests.support.model import call
@@ -83,7 +84,8 @@ def test_each_earlier_format_has_its_home():
 def test_its_schema_becomes_that_of_a_new_database(crew, released):
     crew.home.define_tables()
     with crew.home.db.write() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        declared = {"include_name": lambda name, *_: "run_words_search" not in (name or "")}  # the index is raw SQL
+        assert compare_metadata(MigrationContext.configure(connection, opts=declared), metadata) == []
 
 
 def test_it_shows_all_that_it_showed(crew, released):
@@ -91,6 +93,10 @@ def test_it_shows_all_that_it_showed(crew, released):
         for job in expected if command == "cron list" else ():
             job |= {"overlap": "queue"} if job["after"] and job["overlap"] == "skip" else {}  # a changed default
         assert holds(crew.json(*command.split()), expected), command
+    for run in crew.json("runs", "list", "--status", "succeeded"):
+        found = crew.json("runs", "search", f"{run['prompt']} {run['output']}", "--status", "succeeded")
+        assert run["id"] in [match["id"] for match in found]
+    assert recall.search(crew.home, run["prompt"] or run["output"], memory="default")
 
 
 def test_its_runs_and_jobs_go_on(crew, model, released):

@@ -58,6 +58,38 @@ def list_runs(
     print_runs(open_home(), *([runs.c.status == status] if status else []), limit=limit, json=json)
 
 
+@app.command()
+def search(
+    text: Annotated[str, typer.Argument(help="Words that a run's prompts and results must all hold.")],
+    job: Annotated[str | None, typer.Option(metavar="NAME", help="Only this job's runs.")] = None,
+    status: Annotated[str | None, typer.Option(help="Only runs with this status.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="WHEN", help="A date, a time, or an age such as 7d.")] = None,
+    until: Annotated[str | None, typer.Option(metavar="WHEN", help="Likewise. A date counts whole.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10_000, metavar="N", help="Show at most this many.")] = 20,
+    json: Json = False,
+) -> None:
+    """Find past runs by their words, newest first."""
+    from nightcrew.recall import search as recall
+
+    if status and status not in STATUSES:
+        raise unknown("status", status, STATUSES)
+    home = open_home()
+    found = recall.search(home, text, job=job, status=status, limit=limit, **recall.period(home, since, until))
+    if json:
+        return print_json(recall.describe(home, found))
+    rows = [(*_columns(home, match.run), one_line(match.snippet, 120)) for match in found]
+    print_table(("id", "status", "job", "started", "match"), rows, "No run holds all of these words.")
+
+
+def _columns(home: Home, run: Run) -> tuple[str | None, ...]:
+    return (
+        run.id[:8] if run.id.isalnum() else run.id[:11],
+        status_in_words(run.shown_status, run.reason),
+        run.job or (run.parent and f"↳ {run.parent[:8]}"),
+        short_time(iso(run.started_at or run.created_at, home.zone)),
+    )
+
+
 def print_runs(home: Home, *conditions: Any, limit: int, json: bool) -> None:
     lifecycle.reap(home)
     found = records.newest(home, *conditions, limit=limit)
@@ -65,10 +97,7 @@ def print_runs(home: Home, *conditions: Any, limit: int, json: bool) -> None:
         return print_json(views.describe(home, found))
     rows = [
         (
-            run.id[:8] if run.id.isalnum() else run.id[:11],
-            status_in_words(run.shown_status, run.reason),
-            run.job or (run.parent and f"↳ {run.parent[:8]}"),
-            short_time(iso(run.started_at or run.created_at, home.zone)),
+            *_columns(home, run),
             None if run.cost is None else format_cost(run.cost),
             one_line(run.error or run.output or run.spec.prompt, 60),
         )

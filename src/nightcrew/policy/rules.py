@@ -10,7 +10,7 @@ from nightcrew.errors import UsageError
 # All of our own, whether or not this home offers them.
 TOOLS = (
     *("shell_exec", "shell_status", "read_file", "write_file", "edit_file", "skill_read"),
-    *("web_fetch", "web_search"),
+    *("web_fetch", "web_search", "history_search", "history_read"),
     *("memory_read", "memory_write", "ask_human", "report_failure", "output_read", "spawn_subagent"),
     "attach_file",
     *("cron_create", "cron_list", "cron_delete", "bus_send", "bus_broadcast", "bus_peers", "bus_drain"),

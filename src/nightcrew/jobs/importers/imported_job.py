@@ -20,6 +20,7 @@ _TOOLS = {
     "write": ("write_file",),
     "edit": ("edit_file",),
     "memory": ("memory_*",),
+    "session_search": ("history_*",),
     "skills": ("skill_*",),
     "delegation": ("spawn_subagent",),
 }

@@ -2,7 +2,7 @@ from collections.abc import AsyncIterator
 from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import Depends, Header
+from fastapi import Depends, Header, Query
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
@@ -11,6 +11,7 @@ from nightcrew.errors import unknown
 from nightcrew.home import Home
 from nightcrew.jobs import jobs
 from nightcrew.models import catalog
+from nightcrew.recall import search as recall
 from nightcrew.runs import attachments, blobs, follow, journal, lifecycle, records, views
 from nightcrew.runs.fork import fork
 from nightcrew.runs.origins import Person
@@ -59,6 +60,25 @@ def list_runs(
 ) -> list[Json]:
     """Newest first. For the next page, give the last run's id as `before`."""
     return views.describe(home, newest(home, status, job, before, limit))
+
+
+@router.get("/search")
+def search_runs(
+    home: Here,
+    q: Annotated[str, Query(max_length=recall.QUERY_LIMIT)],
+    status: Status | None = None,
+    job: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    before: str | None = None,
+    limit: Limit = 20,
+) -> list[Json]:
+    """The runs whose prompts and results hold all the words of `q`, newest first, each with a `snippet`.
+
+    `since` and `until` take a date, a time, or an age such as 7d. For the next page, give the last id as `before`.
+    """
+    last, period = records.find(home, before) if before else None, recall.period(home, since, until)
+    return recall.describe(home, recall.search(home, q, job=job, status=status, before=last, limit=limit, **period))
 
 
 @router.post("", status_code=201)

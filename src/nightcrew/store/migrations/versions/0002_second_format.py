@@ -21,6 +21,7 @@ STEPS: list[str] = [
     "holds",
     "chat_inbox",
     "sources",
+    "recall",  # after any step that changes a run's spec or its messages
 ]
 
 
