@@ -3,7 +3,7 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import accumulate
 from typing import Any
 
@@ -22,9 +22,12 @@ _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652]")
 
 
 class Words(UserDefinedType[str]):
-    """Words with spaces between them. PostgreSQL gives each back in single quotes."""
+    """Distinct words in order, with spaces between them."""
 
     cache_ok = True
+
+    def result_processor(self, dialect: object, coltype: object) -> Callable[[Any], str]:
+        return lambda stored: stored.replace("'", "")  # PostgreSQL quotes each
 
 
 @compiles(Words)
@@ -63,8 +66,8 @@ def tags(**facts: str | None) -> list[str]:
 def as_stored(found: list[str], **facts: str | None) -> str:
     distinct = dict.fromkeys(tags(**facts) + found)
     sizes = accumulate(len(word.encode()) for word in distinct)
-    return " ".join(word for word, size in zip(distinct, sizes, strict=True) if size < STORED_BYTES)
+    return " ".join(sorted(word for word, size in zip(distinct, sizes, strict=True) if size < STORED_BYTES))
 
 
 def of_stored(stored: str) -> list[str]:
-    return [word for word in stored.replace("'", "").split() if not word.startswith(_TAG)]
+    return [word for word in stored.split() if not word.startswith(_TAG)]

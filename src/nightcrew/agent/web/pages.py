@@ -81,7 +81,7 @@ def _main_text(page: HtmlElement, url: str) -> str:
     if article and _letters(re.sub(r"\]\(\S{,2000}\)", "", article)) >= max(
         _letters(page.text_content()) * 2 / 3, 1000
     ):
-        return article
+        return article.replace("\\_", "_")  # or a bare address could not be fetched as it stands
     converter = MarkdownConverter(heading_style="ATX", strip=["img"], escape_underscores=False, autolinks=False)
     try:
         return re.sub(r"\n{3,}", "\n\n", converter.convert_soup(BeautifulSoup(html, "lxml"))).strip()
