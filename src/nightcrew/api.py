@@ -15,7 +15,7 @@ from nightcrew.batch import records as batch_records
 from nightcrew.batch.inputs import Input
 from nightcrew.batch.scope import BatchItems
 from nightcrew.config.fields import parse
-from nightcrew.config.options import RUN_OPTIONS, flags_as_fields
+from nightcrew.config.options import REPEATED, RUN_OPTIONS, flags_as_fields
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.jobs import jobs, webhooks
@@ -177,6 +177,6 @@ def _plain(options: dict[str, Any], *own: str) -> dict[str, Any]:
             return [*map(plain, value)]
         return str(value) if isinstance(value, Path) else value
 
-    single = [name for name in ("context", "skill", "allow") if isinstance(options.get(name), str | Path)]
+    single = [name for name in REPEATED if isinstance(options.get(name), str | Path)]
     options = options | {name: [options[name]] for name in single}
     return {"timezone" if name == "tz" else name: plain(value) for name, value in options.items() if value is not None}

@@ -39,6 +39,17 @@ def test_markup_that_telegram_rejects_goes_as_plain_text(crew, chats, model):
     assert [(message["text"], message["entities"]) for message in chats.telegram] == [("Bold news", [])]
 
 
+@pytest.mark.parametrize("wanted", [False, True])
+def test_links_are_previewed_only_where_that_is_turned_on(crew, chats, model, wanted):
+    if wanted:
+        crew.configure(channels={name: each | {"link_previews": True} for name, each in chats.channels.items()})
+    model.says("https://example.com/?a-secret")
+    crew("run", "Go", "--output", "notify:telegram,discord,slack")
+    assert chats.telegram[0]["link_preview_options"] == {"is_disabled": not wanted}
+    assert chats.discord[0]["flags"] == (0 if wanted else 4)
+    assert chats.slack[0]["unfurl_links"] is chats.slack[0]["unfurl_media"] is wanted
+
+
 def test_nobody_is_pinged(crew, chats, model):
     model.says("😀 @everyone <!channel> <@U123> [you](tg://user?id=1)")
     crew("run", "Go", "--output", "notify:telegram,discord,slack")

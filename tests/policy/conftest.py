@@ -6,6 +6,7 @@ import tomlkit
 
 from nightcrew.policy import personas
 from nightcrew.policy.decision import Rights, judge
+from nightcrew.runs.executors import BuiltIn
 from nightcrew.runs.spec import RunSpec
 
 
@@ -25,7 +26,8 @@ def persona(crew):
 @pytest.fixture
 def verdict(crew):
     def decide(subject, tool="shell_exec", allow=()):
-        session = SimpleNamespace(home=crew.home, spec=RunSpec(cwd=str(crew.work)), tools={})
+        session = SimpleNamespace(home=crew.home, spec=RunSpec(cwd=str(crew.work), backend="local"), tools={})
+        session.run, session.executor, session.keep = SimpleNamespace(id="0"), BuiltIn(), lambda _, make: make()
         rights = Rights(personas.load(crew.home, "default"), allow)
         args = {"command" if tool == "shell_exec" else "path": subject}
         return asyncio.run(judge(session, rights, tool, args, changes=True)).action.name.lower()

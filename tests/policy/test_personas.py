@@ -41,7 +41,9 @@ def test_show_prints_a_template(crew):
     template = crew("personas", "show", "read-only").out
     (crew.path / "personas" / "mine.toml").write_text(template.replace('"read-only"', '"mine"'))
     found = {p["id"]: (p["active"], p["error"]) for p in crew.json("personas", "list")}
-    assert found == {name: (name == "default", None) for name in ("autonomous", "default", "mine", "read-only")}
+    assert found == {
+        name: (name == "default", None) for name in ("autonomous", "builder", "default", "mine", "read-only")
+    }
 
 
 @pytest.mark.parametrize(

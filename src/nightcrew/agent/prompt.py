@@ -2,6 +2,7 @@
 
 from nightcrew.agent.situation import situation
 from nightcrew.backends.base import backend_class
+from nightcrew.backends.walls import private
 from nightcrew.errors import UsageError
 from nightcrew.runs.entries import ModelReply, Note, SystemPrompt, UserMessage, last
 from nightcrew.runs.outputs import shorten
@@ -38,6 +39,9 @@ def _workdir_guide(session: Session) -> list[str]:
     if workdir is None:
         return ["If your workdir holds an AGENTS.md, read it before you change anything there, and follow it."]
     guide = workdir / "AGENTS.md"
+    if private.by_name(str(real := guide.resolve())) or private.within(real, private.stores(session.home.path)):
+        session.journal.add(Note(f"AGENTS.md was left out: it leads to {real}, which is private."))
+        return []
     try:
         return [f"# AGENTS.md\n{shorten(session, read_text(guide).strip(), GUIDE_SHARE)}"] if guide.is_file() else []
     except UsageError as error:

@@ -48,7 +48,8 @@ class LocalBackend:
         self, argv: Sequence[str], *, tag: str, timeout: float, stdin: bytes = b"", limit: int = OUTPUT_LIMIT
     ) -> Completed:
         if not (walls := self.walls.get(EVERY_COMMAND) or self.walls.get(tag)):
-            self.enclosure.trust()
+            if not tag.endswith(".status"):
+                self.enclosure.trust()
             return await self._run(Launch([], {}), self._workdir, argv, tag, timeout, stdin, limit)
         async with self.enclosure.around(walls) as launch:
             done = await self._run(launch, walls.workdir, argv, tag, timeout, stdin, limit)

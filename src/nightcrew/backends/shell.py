@@ -99,7 +99,7 @@ async def start(backend: Backend, command: str, *, tag: str) -> None:
 async def status(backend: Backend, tag: str, *, wait: float) -> Background | None:
     """None if no command has that tag."""
     argv = _script(_STATUS, tag, round(wait * 10))
-    done = await backend.execute(argv, tag="status", timeout=wait + COMMAND_TIMEOUT, limit=KEPT_OUTPUT)
+    done = await backend.execute(argv, tag=f"{tag}.status", timeout=wait + COMMAND_TIMEOUT, limit=KEPT_OUTPUT)
     if done.exit_code != 0:
         return None
     exit_code = str(done.stderr).strip()

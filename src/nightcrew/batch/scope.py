@@ -204,6 +204,7 @@ class BatchItems(Scope):
         home.db.execute(_BEGIN, {"batch": batch.id, "at": index, "run_id": lifecycle.id_for(key)})
         spec = self._spec.but(
             origin=BatchItem(batch=batch.id, index=index),
+            own_words=self._spec.prompt,
             prompt=template.fill(self._spec.prompt, row["item"], index, batch.total),
             context=[*self._spec.context, *([row["item"]] if batch.files else [])],
         )

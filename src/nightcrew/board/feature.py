@@ -82,5 +82,6 @@ def _start(home: Home, card: Card) -> None:
         for c in where(home, cards.c.id.in_(card.depends_on))
         if c.result
     ]
-    run = lifecycle.submit(home, spec.but(prompt="\n\n".join([spec.prompt, *earlier])), priority=card.priority)
+    spec = spec.but(prompt="\n\n".join([spec.prompt, *earlier]), own_words=spec.prompt if earlier else None)
+    run = lifecycle.submit(home, spec, priority=card.priority)
     home.db.execute(cards.update().where(cards.c.id == card.id).values(lane="running", run_id=run.id, result=None))

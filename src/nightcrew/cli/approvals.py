@@ -61,6 +61,8 @@ def show(approval_id: Id, json: Json = False) -> None:
         | {name: moment and format_time(moment, home.zone) for name, moment in times.items()}
         | {"decided by": approval.decided_by, "result": approval.result, "error": approval.error}
     )
+    if approval.state == "pending" and not approval.is_question:
+        fields |= {"--always": approval.scope(), "--pattern": approval.scope(True) if approval.patterns else None}
     print_fields({name: visible(value or "") for name, value in fields.items()})
     say(f"\n{notices.call_in_full(approval)}")
 
@@ -69,15 +71,15 @@ def show(approval_id: Id, json: Json = False) -> None:
 def approve(
     approval_id: Id,
     always: Annotated[bool, typer.Option("--always", help="Do not ask again for this call, until revoked.")] = False,
+    pattern: Annotated[bool, typer.Option("--pattern", help="The same, for the pattern that `show` offers.")] = False,
     json: Json = False,
 ) -> None:
     """Run the call, once, and let its run go on."""
     home = open_home()
-    approval = approvals.approve(home, approval_id, by=this_user(), always=always)
+    approval = approvals.approve(home, approval_id, by=this_user(), always=always, pattern=pattern)
     _print(home, approval, "Approved", json)
-    if always:
-        scope = f"the job '{approval.job}'" if approval.job else f"the persona '{approval.persona}'"
-        tell(f"From now on {scope} may do this without asking. See `nightcrew approvals grants`.")
+    if always or pattern:
+        tell(f"Granted from now on: {approval.scope(pattern)}. See `nightcrew approvals grants`.")
 
 
 @app.command()
@@ -117,8 +119,11 @@ def list_grants(json: Json = False) -> None:
     found = grants.listed(open_home())
     if json:
         return print_json(found)
-    rows = [(g["id"][:8], g["persona"], g["job"], short_time(g["granted_at"]), one_line(g["rule"])) for g in found]
-    print_table(("id", "persona", "job", "time", "call"), rows, "No grants.")
+    rows = [
+        (g["id"][:8], g["persona"], g["job"], g["workdir"], short_time(g["granted_at"]), one_line(g["rule"]))
+        for g in found
+    ]
+    print_table(("id", "persona", "job", "workdir", "time", "call"), rows, "No grants.")
 
 
 @app.command()

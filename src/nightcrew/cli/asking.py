@@ -64,7 +64,7 @@ async def ask_pending(home: Home, run_id: str) -> bool:
 async def _ask(home: Home, approval: Approval) -> bool:
     if not _waits(home, approval):
         return True
-    if grants.covers(home, approval.persona or "", approval.job_id, approval.tool, approval.subject):
+    if grants.covers(home, approval.persona or "", approval.job_id, approval.tool, approval.subject, approval.workdir):
         with suppress(ConflictError):  # "always" was said to the same call a moment ago
             approvals.approve(home, approval.id, by=this_user(), wake=False)
         return True
@@ -76,7 +76,8 @@ async def _ask(home: Home, approval: Approval) -> bool:
         whose = "" if approval.run_id == approval.root else f"Subagent {approval.run_id[:8]}: "
         tell(f"\n{whose}{approval.tool} needs your approval. {approval.why}", "yellow")
         tell(notices.call_in_full(approval), "yellow")
-        prompt = "Run it? [y]es, [a]lways, [n]o [reason], [l]ater: "
+        tell(f"always: {approval.scope()}" + f"\npattern: {approval.scope(True)}" * bool(approval.patterns))
+        prompt = f"Run it? [y]es, [a]lways, {'[p]attern, ' * bool(approval.patterns)}[n]o [reason], [l]ater: "
     termios.tcflush(sys.stdin, termios.TCIFLUSH)  # what was typed ahead was not typed about this
     while (typed := await _read_line(home, approval, prompt)) is not None:
         try:
@@ -98,6 +99,8 @@ def _settle(home: Home, approval: Approval, typed: str) -> bool | None:
     match word.lower().rstrip(",.:"):
         case "y" | "yes" | "a" | "always" as choice if not reason:
             approvals.approve(home, approval.id, by=this_user(), always=choice[0] == "a", wake=False)
+        case "p" | "pattern" if approval.patterns and not reason:
+            approvals.approve(home, approval.id, by=this_user(), pattern=True, wake=False)
         case "n" | "no":
             approvals.deny(home, approval.id, reason, by=this_user(), wake=False)
         case other:

@@ -62,6 +62,15 @@ Count = Annotated[int, Field(ge=1, le=10**9)]
 Usd = Annotated[float, Field(ge=0, le=10**9), BeforeValidator(_amount)]
 
 
+def _host(text: str) -> str:
+    if not re.fullmatch(r"((\*\.)?[\w-]+(\.[\w-]+)*|\[[\da-f:]+\])(:\d{1,5})?", host := text.strip().lower()):
+        raise ValueError(f"'{text}' is no host. Write example.com, *.example.com or 127.0.0.1:5432, with no URL.")
+    return host
+
+
+Host = Annotated[str, AfterValidator(_host)]
+
+
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
 

@@ -4,9 +4,11 @@ import re
 
 RUN_OPTIONS = (
     *("output", "backend", "persona", "model", "agent", "host", "label", "workdir", "context", "skill", "memory"),
+    *("allow_read", "allow_write", "allow_host"),
     *("tools", "allow", "max_iterations", "timeout", "max_cost", "check"),
     *("worktree", "share_workdir"),
 )
+REPEATED = ("context", "skill", "allow", "allow_read", "allow_write", "allow_host")
 
 
 def flags_as_fields(message: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from nightcrew.config.fields import Count, Duration, InvalidError, Section, Strict, Url, Usd, Zone, parse
+from nightcrew.config.fields import Count, Duration, Host, InvalidError, Section, Strict, Url, Usd, Zone, parse
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Provider = Literal["anthropic", "openai", "google", "openrouter", "ollama", "openai-compatible", "local"]
@@ -25,6 +25,9 @@ Variables = Annotated[dict[str, str], BeforeValidator(_as_map)]
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)]
 # Names that hold no comma, so that `a, b` can only mean two.
 Words = Annotated[Names, AfterValidator(lambda names: [word for n in names for word in n.replace(",", " ").split()])]
+Hosts = Annotated[
+    list[Host], BeforeValidator(lambda value: value.replace(",", " ").split() if isinstance(value, str) else value)
+]
 
 
 class Price(Section):
@@ -146,6 +149,7 @@ class Docker(Section):
 
 class Sandbox(Section):
     network: bool = Field(False, description="Let commands reach the network.")
+    hosts: Hosts = Field([], description="Hosts that commands may reach through a proxy, without the network.")
     read_only: Names = Field([], description="More paths that commands may read.")
     writable: Names = Field([], description="More paths that commands may write.")
 
@@ -244,6 +248,7 @@ class Channel(Section):
     channel: str | None = Field(None, description="The default channel (Slack), or its id (Discord).")
     webhook_url: Url | None = Field(None, description="An incoming webhook (Discord, Slack).")
     api_url: Url | None = Field(None, description="Another address for the service's API.")
+    link_previews: bool = Field(False, description="Let the service fetch the links in a message, to preview them.")
     smtp_url: str | None = Field(None, description="Where mail is sent: `smtps://USER:PASSWORD@HOST`.")
     imap_url: str | None = Field(None, description="Where mail is read: `imaps://USER:PASSWORD@HOST`.")
     sender: str | None = Field(None, alias="from", description="The address that mail comes from.")
@@ -300,6 +305,7 @@ class McpServer(Section):
     url: Url | None = Field(None, description="Or the address of an HTTP server.")
     headers: dict[str, str] = Field({}, description="Headers for that server.")
     timeout: Duration = Field(120, description="How long one call may take.")
+    read_only: Words = Field([], description="Its tools that you vouch change nothing: names or globs.")
 
     @model_validator(mode="before")
     @classmethod

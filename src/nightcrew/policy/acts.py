@@ -105,6 +105,7 @@ class FileUse(Act):
     """A read or a write of the file `subject`, by a file tool or in a shell line."""
 
     in_shell: bool = False
+    operand: bool = False  # an argument of a read-only command, which may be no file at all
     unsure: bool = False  # which file it is cannot be known before the line runs
     real: Mapping[str, str] = field(default_factory=dict)  # this path, "." and the rules' folders, links followed
 

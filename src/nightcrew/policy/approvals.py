@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -43,6 +43,8 @@ approvals = Table(
     Column("tool", String, nullable=False),
     Column("args", JSON, nullable=False),
     Column("subject", Text, nullable=False),
+    Column("workdir", Text),  # where a grant would hold
+    Column("patterns", JSON, nullable=False, server_default="[]"),  # what could be granted in place of the subject
     Column("summary", Text, nullable=False),
     Column("why", Text, nullable=False),
     Column("state", String, nullable=False),
@@ -73,6 +75,8 @@ class Approval:
     tool: str
     args: dict[str, Any]
     subject: str
+    workdir: str | None
+    patterns: list[str]
     summary: str
     why: str
     state: State
@@ -93,9 +97,20 @@ class Approval:
     def options(self) -> list[str]:
         return [str(option) for option in self.args.get("options") or []] if self.is_question else []
 
+    def scope(self, pattern: bool = False) -> str:
+        """What "always" would grant, and to whom."""
+        whom = f"the job '{self.job}'" if self.job else f"the persona '{self.persona}'"
+        calls = " and ".join(
+            f"{self.tool}({one_line(each)})" for each in (self.patterns if pattern else [self.subject])
+        )
+        if self.tool == "web_fetch" and "/" not in self.subject:
+            calls = f"any address on {self.subject}"
+        return f"{calls}, for {whom}" + (f", in {self.workdir}" if self.workdir else "")
+
     def entry(self) -> dict[str, Any]:
         """Its JSON in hal0's shape, where times are seconds since the epoch."""
-        return {name: value for name, value in asdict(self).items() if name not in ("key", "subject", "told_at")}
+        shown = {name: value for name, value in asdict(self).items() if name not in ("key", "subject", "told_at")}
+        return shown | {"always": self.scope(), "always_pattern": self.scope(True) if self.patterns else None}
 
 
 def describe(home: Home, approval: Approval) -> dict[str, Any]:
@@ -137,6 +152,8 @@ def enqueue(
     subject: str | None = None,
     client_id: str | None = None,
     persona: str | None = None,
+    workdir: str | None = None,
+    patterns: Sequence[str] = (),
 ) -> Approval:
     """Queue a call or a question, or return its entry as it now stands. `notices.tell` makes it known."""
     main = as_text(next(iter(args.values()), "")) if summary is None else summary
@@ -150,6 +167,7 @@ def enqueue(
         row: dict[str, Any] = {"id": approval_id, "run_id": run.id, "key": key, "root": run.root}
         row |= {"persona": persona or records.get(home, run.id).spec.persona, "client_id": client_id or run.spec.agent}
         row |= {"state": "pending", "summary": one_line(home.env.mask(main)), "job_id": root.job_id, "job": root.job}
+        row |= {"workdir": workdir, "patterns": list(patterns)}
         earlier = _unanswered_before(home, root.job_id, tool, since=now - patience) if root.job_id else None
         series = {"hit_count": earlier.hit_count + 1, "told_at": earlier.told_at} if earlier else {"hit_count": 1}
         times = {"enqueued_at": now, "expires_at": now + patience}
@@ -167,26 +185,33 @@ def _unanswered_before(home: Home, job_id: str, tool: str, since: float) -> Appr
     return None
 
 
-def approve(home: Home, prefix: str, *, by: str, always: bool = False, wake: bool = True) -> Approval:
+def approve(
+    home: Home, prefix: str, *, by: str, always: bool = False, pattern: bool = False, wake: bool = True
+) -> Approval:
     """Let the call run. Raises NotFoundError, or ConflictError if it was settled already.
 
+    With `always` the call is granted from now on, and with `pattern` its patterns are.
     Without `wake`, the caller drives the run on, and other runs are left as they are.
     """
+    always = always or pattern
     with dispatch.together(home) if always else nullcontext(), home.db.write():
         approval = _open(home, prefix)
         if approval.is_question:
             raise UsageError(f"This is a question. Use `nightcrew approvals answer {approval.id[:8]} TEXT`.")
+        if pattern and not approval.patterns:
+            raise UsageError("There is no safe pattern for this call. Grant the call itself, or write a rule.")
         approval = _decide(home, approval, "approved", "approved", by, wake)
         if always:
-            call = approval.tool, approval.subject
-            grants.add(home, approval.persona or "", approval.job_id, *call, job=approval.job, by=by)
+            whose = {name: getattr(approval, name) for name in ("job_id", "job", "tool", "workdir")}
+            for subject in approval.patterns if pattern else [approval.subject]:
+                grants.add(home, persona=approval.persona or "", **whose, subject=subject, pattern=pattern, by=by)
             if wake:
                 home.db.after_commit(partial(_approve_alike, home, approval, by))
     return approval
 
 
 def _approve_alike(home: Home, granted: Approval, by: str) -> None:
-    covered = [approvals.c[name] == getattr(granted, name) for name in ("persona", "tool", "subject")]
+    covered = [approvals.c[name] == getattr(granted, name) for name in ("persona", "tool", "subject", "workdir")]
     covered += [approvals.c.job_id == granted.job_id] if granted.job_id else []
     in_time = approvals.c.expires_at > time.time()
     _settle_all(home, lambda other: _decide(home, other, "approved", "approved", by, True), in_time, *covered)

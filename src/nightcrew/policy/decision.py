@@ -1,13 +1,15 @@
 """The one decision on a tool call: allow, ask or deny."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 from nightcrew.backends.shell import COMMAND_LIMIT
-from nightcrew.policy import paths
+from nightcrew.backends.walls.plan import Walls
+from nightcrew.policy import addresses, guarding, paths, programs
 from nightcrew.policy.acts import HOLE, READ, SHELL, WRITES, Act, Command, FileUse, Match, split_glob
 from nightcrew.policy.personas import Persona
 from nightcrew.policy.rules import Rule, read_rules
@@ -33,6 +35,8 @@ class Verdict:
     action: Action
     why: str = ""
     subject: str = ""  # what `approve --always` would grant
+    patterns: Sequence[str] = ()  # the wider globs that it could grant instead
+    walls: Walls | None = None  # those that the call runs in
 
 
 class Rights:
@@ -45,11 +49,11 @@ class Rights:
         self.restricting = [*self.denied, *self.gated]
         self.rules = [*self.restricting, *self.granted, *self.approved]
 
-    def weigh(self, act: Act, line: str | None = None) -> Verdict:
-        """`line` is the whole of the shell line that the act is in, which a rule may spell out."""
-        allowing = [rule for rule in (*self.granted, *self.approved) if act.allowed_by(rule) or _spells(rule, line)]
+    def weigh(self, act: Act, line: str | None = None, *, inside: bool = False) -> Verdict:
+        """`line` is the act's whole shell line, which a rule may spell out. Walls bound what is `inside`."""
+        allowing = self.allow(act, line)
         granted = any(rule in self.granted for rule in allowing)
-        verdicts = [Verdict(Action.ALLOW) if allowing or not act.changes else self._by_default(act)]
+        verdicts = [Verdict(Action.ALLOW) if allowing or inside or not act.changes else self._by_default(act)]
         for rule in self.denied if granted else self.restricting:
             match = act.caught_by(rule)
             if match is Match.YES:
@@ -60,14 +64,31 @@ class Rights:
                 verdicts = [verdict, *verdicts[1:]]  # a rule that asks stands in place of `never`
             elif match is Match.MAYBE:
                 verdicts.append(Verdict(Action.ASK, f"{_in_words(act)} may match the rule {rule.text}."))
+            elif inside:
+                continue
             elif act.opaque and rule.names(SHELL, READ, *WRITES) and not any(named.glob for named in allowing):
                 verdicts.append(Verdict(Action.ASK, f"What {_in_words(act)} runs cannot be read."))
         return worst(verdicts)
 
     def _by_default(self, act: Act) -> Verdict:
-        action = {"auto-approve": Action.ALLOW, "ask": Action.ASK, "never": Action.DENY}
-        why = f"No rule of the persona '{self.persona.id}' allows {_in_words(act)}."
-        return Verdict(action[self.persona.approval.default_policy], why)
+        return Verdict(self.default, f"No rule of the persona '{self.persona.id}' allows {_in_words(act)}.")
+
+    @property
+    def default(self) -> Action:
+        actions = {"auto-approve": Action.ALLOW, "never": Action.DENY}
+        return actions.get(self.persona.approval.default_policy, Action.ASK)
+
+    def allow(self, act: Act, line: str | None = None) -> list[Rule]:
+        return [rule for rule in (*self.granted, *self.approved) if act.allowed_by(rule) or _spells(rule, line)]
+
+    def name(self, real: Mapping[str, str], line: str | None, path: str, word: str) -> bool:
+        """Whether a rule names a private path. One that lets any command run leaves nothing to guard."""
+        read = FileUse(READ, path, changes=False, real={**real, path: path})
+        for rule in (*self.granted, *self.approved):
+            in_a_command = rule.glob is None or _spells(rule, line) or (word != "git" and word in rule.glob.split())
+            if (line and rule.names(SHELL) and in_a_command) or (path and rule.glob and read.allowed_by(rule)):
+                return True
+        return False
 
 
 def worst(verdicts: Sequence[Verdict]) -> Verdict:
@@ -103,9 +124,34 @@ async def judge(session: Session, rights: Rights, name: str, args: dict[str, Any
     if any(isinstance(act, Command) and act.changes and _CHANGES_POLICY.search(act.subject) for act in acts):
         return Verdict(Action.DENY, "Only a person may answer approvals, or change personas and budgets.")
     real = await _resolve_files(session, rights, acts)
-    verdict = worst([rights.weigh(act, subject if name == SHELL else None) for act in acts])
+    line, standing = subject if name == SHELL else None, guarding.Standing()
+    if guarded := rights.default is not Action.ALLOW:
+        standing = await guarding.standing(session, rights.persona, name, args, acts, partial(rights.name, real, line))
+    if rights.persona.contained and args.get("outside"):  # even `git status` runs what a folder's files tell it to
+        acts = [replace(act, changes=True) if isinstance(act, Command) and act.words else act for act in acts]
+    verdicts = [rights.weigh(act, line, inside=standing.inside) for act in acts]
+    patterns = _patterns([act for act, one in zip(acts, verdicts, strict=True) if one.action is Action.ASK])
+    leaks = standing.leaks
+    fetches = guarded and name == addresses.FETCH and not rights.allow(acts[0])
+    if fetches and addresses.is_made_up(session, rights.persona, subject):
+        host = addresses.host_of(subject)
+        leaks.append(f"Nothing that the run was given holds this address, and you did not name {host or 'its host'}.")
+        subject = host or subject
+    verdict = worst([*(Verdict(rights.default, why) for why in leaks), *verdicts])
     why = verdict.why[:1].upper() + verdict.why[1:]
-    return replace(verdict, why=why, subject=real.get(subject, subject) if name != SHELL else subject)
+    if rights.persona.contained and verdict.action is Action.ASK and (args.get("outside") or standing.shortfall):
+        why = f"{why} It would run without walls. {standing.shortfall}".strip()
+    subject = real.get(subject, subject) if name != SHELL else subject
+    return Verdict(verdict.action, why, subject, () if leaks else patterns, standing.walls)
+
+
+def _patterns(asking: Sequence[Act]) -> list[str]:
+    """One for each command that asks, or none if any act that asks has none."""
+    found = [
+        programs.pattern_for(act.words) if isinstance(act, Command) and act.words and not act.opaque else None
+        for act in asking
+    ]
+    return list(dict.fromkeys(filter(None, found))) if all(found) else []
 
 
 def _acts_of(name: str, subject: str, args: dict[str, Any], changes: bool) -> list[Act]:
@@ -126,9 +172,10 @@ def _acts_of(name: str, subject: str, args: dict[str, Any], changes: bool) -> li
 async def _resolve_files(session: Session, rights: Rights, acts: Sequence[Act]) -> dict[str, str]:
     """Only if a rule depends on it, since another backend has to be asked."""
     files = [act for act in acts if isinstance(act, FileUse)]
-    tools = {tool for act in files for tool in (WRITES if act.changes else (READ,))}
+    tools = (READ, *WRITES) if any(act.changes for act in files) else (READ,)
     folders = [split_glob(rule.glob)[0] for rule in rights.rules if rule.glob and rule.names(*tools)]
-    real = await paths.resolve(session, [".", *folders, *(act.subject for act in files)]) if folders else {}
+    wanted = folders and any(isinstance(act, FileUse | Command) for act in acts)
+    real = await paths.resolve(session, [".", *folders, *(act.subject for act in files)]) if wanted else {}
     for act in files:
         act.real = real
     return real

@@ -4,7 +4,7 @@ from nightcrew.delivery.routes import check_routes
 from nightcrew.errors import NotFoundError, UsageError, suggest
 from nightcrew.home import Home
 from nightcrew.models import catalog
-from nightcrew.policy import approvals, gate, personas
+from nightcrew.policy import approvals, containment, gate, personas
 from nightcrew.policy.rules import read_rules
 from nightcrew.runs import lifecycle
 from nightcrew.runs.entries import Intent, ModelReply, Note, ToolResult, UserMessage, every
@@ -97,6 +97,7 @@ class Policy(Feature):
     async def prepare(self, session: Session) -> None:
         persona = personas.of(session.home, session.spec)
         session.tools = {name: tool for name, tool in session.tools.items() if persona.has_tool(name)}
+        await containment.put_up(session, persona)
 
     async def release(self, session: Session, final: bool) -> None:
         """Audit the calls that a cancel or the time limit has cut short."""
@@ -110,6 +111,7 @@ class Policy(Feature):
         approvals.withdraw(home, run.id)
 
     def examine(self, home: Home) -> Iterator[Finding]:
+        yield from containment.examine(home)
         if waiting := approvals.pending(home):
             yield Finding("approvals", "warning", f"Waiting for you: {len(waiting)}. See `nightcrew approvals list`.")
         try:

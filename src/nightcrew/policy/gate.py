@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from nightcrew.policy import approvals, audit, grants, notices, personas
+from nightcrew.policy import approvals, audit, containment, grants, notices, personas
+from nightcrew.policy.acts import READ, SHELL, WRITES
 from nightcrew.policy.approvals import Approval
 from nightcrew.policy.decision import Action, Rights, judge, subject_of
 from nightcrew.runs import records
@@ -31,22 +32,31 @@ async def check(session: Session, key: str, name: str, args: dict[str, Any], *, 
         raise DeniedError(f"Denied by policy, and not run. {verdict.why} Do not try to get round this.")
     if name == approvals.QUESTION:  # it waits for a person anyway
         return
-    persona = grants.holder(rights.persona.id, session.spec, args.get("needs"))
+    containment.enclose(session, key, name, args, verdict.walls)
+    place = "outside" if args.get("outside") and rights.persona.contained else None
+    persona, workdir = grants.holder(rights.persona.id, session.spec, args.get("needs"), place), None
+    if name in (SHELL, READ, *WRITES):
+        workdir = grants.workdir_of(session.run.spec)
     if _entry(session, key) is None:
         if verdict.action is Action.ALLOW:
             return
-        if grants.covers(home, persona, records.get(home, session.run.root).job_id, name, verdict.subject):
+        scope = (home, persona, records.get(home, session.run.root).job_id, name)
+        if grants.covers(*scope, verdict.subject, workdir):
             return
-    summary = subject_of(session, name, args)
+        if patterns := grants.patterns(*scope, workdir):  # judged as rules are, so that one covers no second command
+            wider = Rights(rights.persona, [*session.spec.allow, *patterns])
+            if (await judge(session, wider, name, args, changes)).action is Action.ALLOW:
+                return
+    details = {"why": verdict.why, "summary": subject_of(session, name, args), "subject": verdict.subject}
     approval = wait_for(
-        session, key, name, args, why=verdict.why, summary=summary, subject=verdict.subject, persona=persona
+        session, key, name, args, **details, persona=persona, workdir=workdir, patterns=verdict.patterns
     )
     if approval.state == "denied":
         reason = f"Their reason: {approval.error}" if approval.error else "They gave no reason."
         raise DeniedError(f"A person denied this call, and it was not run. {reason}")
 
 
-def wait_for(session: Session, key: str, name: str, args: dict[str, Any], **details: str) -> Approval:
+def wait_for(session: Session, key: str, name: str, args: dict[str, Any], **details: Any) -> Approval:
     """The entry of a call or a question, once a person has settled it. Until then raises Parked; at expiry, Failed.
 
     `details` are those of `approvals.enqueue`.

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field
 
 from nightcrew.config.fields import InvalidError, Strict, parse
-from nightcrew.config.settings import Budget, Names
+from nightcrew.config.settings import Budget, Hosts, Names
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.policy.guard import refuse_inside_a_run
@@ -60,10 +60,16 @@ class Model(Strict):
 
 
 class Approval(Strict):
-    default_policy: Literal["ask", "auto-approve", "never"] = "ask"
+    default_policy: Literal["ask", "auto-approve", "never", "contained"] = "ask"
     auto_approve: Rules = []
     require_approval: Rules = []
     deny: Rules = []
+
+
+class Walls(Strict):
+    read: Names = []
+    write: Names = []
+    hosts: Hosts = []
 
 
 class Persona(Strict):
@@ -75,7 +81,12 @@ class Persona(Strict):
     memory: Memory = Field(default_factory=Memory)
     model: Model = Field(default_factory=Model)
     approval: Approval = Field(default_factory=Approval)
+    walls: Walls = Field(default_factory=Walls)
     budget: Budget = Field(default_factory=Budget)
+
+    @property
+    def contained(self) -> bool:
+        return self.approval.default_policy == "contained"
 
     def has_tool(self, name: str) -> bool:
         return name in ALWAYS_OFFERED or any(Rule.of(text).names(name) for text in self.tools.allowed)
@@ -86,7 +97,9 @@ class _File(Strict):
 
 
 _KEYS = [
-    key for table in (_File, Persona, Prompt, Tools, Memory, Model, Approval, Budget) for key in table.model_fields
+    key
+    for table in (_File, Persona, Prompt, Tools, Memory, Model, Approval, Walls, Budget)
+    for key in table.model_fields
 ]
 
 
@@ -167,7 +180,7 @@ def _read_toml(path: Path, text: str) -> dict[str, Any]:
 def _drop_foreign_key(document: dict[str, Any], error: InvalidError) -> bool:
     """hal0 ignores unknown keys. So do we, but for one that may be a misspelt or misplaced limit."""
     *tables, key = error.path
-    if not error.problem.startswith("Unknown key") or {"tools", "approval", "budget"} & set(tables):
+    if not error.problem.startswith("Unknown key") or {"tools", "approval", "walls", "budget"} & set(tables):
         return False
     if get_close_matches(str(key).lower(), _KEYS, cutoff=0.75):
         return False

@@ -44,6 +44,28 @@ _WRAPPERS = {
     "timeout": r"(-[ks]\n\w+\n|--[a-z-]+=\w+\n|--foreground\n|--preserve-status\n)*[\d.]+[smhd]?\n",
     "xargs": r"(-[0rt]\n|-[nPL]\n?\d+\n|-I\n?\{\}\n)*",
 }
+_READS_CONTENT = re.compile(
+    r"cat|cmp|comm|cut|diff|[ef]?grep|git|head|jq|md5sum|nl|paste|rev|rg|sed|sha\d+sum|sort|tac|tail|uniq|wc"
+)
+# With these, a read-only command finds what to read by itself.
+_READS_UNSEEN = {
+    "diff": r"^--(from|to)-file",
+    "jq": r"\b(import|include)\b|^-\w*f|^--from",
+    "ps": r"^[a-zA-Z]*e|environ",
+    "rg": r"^-\w*L|^--fol",
+    **dict.fromkeys(("grep", "egrep", "fgrep"), r"^-\w*R|^--der"),
+}
+_SUMMARY = r"--(stat|shortstat|numstat|name-only|name-status)"
+_OF_COMMITS = (
+    r"--(oneline|graph|all|decorate|reverse|no-merges|cached|since|until|after|author|format|pretty|date|max-count)"
+)
+_WITHOUT_CONTENT = re.compile(
+    r"(--no-pager\n|-C\n[^\n]*\n)*((branch|remote|tag|rev-parse|ls-files)\n.*|status\n((?!-\w*v|--v)[^\n]*\n)*"
+    rf"|(log|diff(?=.*\n{_SUMMARY}\n))\n(({_SUMMARY}|{_OF_COMMITS}(=[^\n]*)?|-n?\d*|--|[^-][^\n]*)\n)*)",
+    re.DOTALL,
+)
+_SUBCOMMANDS = {"git", "hg", "cargo", "go", "make", "pip", "poetry", "systemctl", "kubectl", "helm", "terraform"}
+_SUBCOMMANDS |= {"npm", "pnpm", "yarn", "uv", "docker", "gh", "glab", "brew", "apt", "apt-get", "restic", "rclone"}
 RAISES_RIGHTS = ("sudo", "doas")
 _SHELL = re.compile(r"(ba|da|a)?sh")
 _OPAQUE = re.compile(
@@ -70,6 +92,50 @@ def only_reads(program: str, arguments: Sequence[str]) -> bool:
         seen = _lines(arguments[:1] if program == "printf" else arguments)
         return HOLE not in seen and bool(re.fullmatch(_READERS_IF[program], seen, re.DOTALL))
     return bool(_READERS.fullmatch(program))
+
+
+def contents_read(program: str, arguments: Sequence[str]) -> tuple[list[str], list[str], bool]:
+    """Of a read-only command: the files and the whole folders that it may read, and whether it may read others."""
+    unseen = bool(re.search(rf"(?m)^--?files0|{_READS_UNSEEN.get(program, '(?!)')}", _lines(arguments)))
+    if not _READS_CONTENT.fullmatch(program):
+        return [], [], unseen
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    options = [word for word in arguments[:end] if word.startswith("-")]
+    operands = [*(word for word in arguments[:end] if word and word[0] != "-"), *arguments[end + 1 :]]
+    values = [
+        word.partition("=")[2] or word.partition("f")[2] for word in options if not re.match("--(ex|in|gl)", word)
+    ]
+    values, searches = [*filter(None, values)], program.endswith("grep") or program == "rg"
+    if searches and not any(re.match(r"-\w*[ef]|--(reg|file)", word) for word in options):
+        unseen |= bool(operands) and MANY in operands[0]
+        operands = operands[1:]  # the pattern
+    deep = program == "rg" or (searches and any(re.match(r"-\w*[rRd]|--(rec|d)", word) for word in options))
+    if deep:  # an option's value may pass for the one folder that is named
+        return values, [*operands, *(["."] if not operands or _takes_a_value(options) else [])], unseen
+    if program == "diff" or (program == "git" and "diff" in operands):
+        return (
+            values,
+            [word for at, word in enumerate(operands) if program == "diff" or at > operands.index("diff")],
+            unseen,
+        )
+    return [*values, *operands], [], unseen
+
+
+def _takes_a_value(options: Sequence[str]) -> bool:
+    return any(not re.fullmatch(r"-[rRnilLcvwxEFIHhoqs]+|--[\w-]+=.*", word) for word in options)
+
+
+def shows_history(arguments: Sequence[str]) -> bool:
+    """Whether git, with these arguments, may print what a file once held."""
+    return not _WITHOUT_CONTENT.fullmatch(_lines(arguments))
+
+
+def pattern_for(words: Sequence[str]) -> str | None:
+    """A glob for the same command with other arguments, where its first words say what it does."""
+    fixed = 3 if words[0] in ("gh", "glab") or words[1:2] in (["run"], ["compose"], ["pip"]) else 2
+    plain = len(words) >= fixed and all(re.fullmatch(r"[a-z][\w:-]*", word) for word in words[:fixed])
+    runs_anything = plain and words[1] in ("exec", "config", "x", "dlx")
+    return f"{' '.join(words[:fixed])} *" if words[0] in _SUBCOMMANDS and plain and not runs_anything else None
 
 
 def _is_a_plain_test(program: str, arguments: Sequence[str]) -> bool:

@@ -63,7 +63,8 @@ def _command(words: Sequence[str], typed: str, depth: int) -> Iterator[Act]:
     if programs.only_reads(program, arguments):
         yield itself
         if program not in _NAMES_NO_FILE:
-            yield from (_file(word, False, word) for word in arguments if word and not word.startswith("-"))
+            operands = (word for word in arguments if word and not word.startswith("-"))
+            yield from (replace(_file(word, False, word), operand=True) for word in operands)
         return
     name = posixpath.basename(program)
     behind = list(_behind(name, arguments, typed, depth + 1))

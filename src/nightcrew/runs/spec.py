@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from nightcrew.config.fields import Count, Duration, Strict, Usd, Zone
+from nightcrew.config.fields import Count, Duration, Host, Strict, Usd, Zone
 from nightcrew.runs.blobs import Blob
 from nightcrew.runs.executors import BuiltIn, Executor, OutsideAgent, RemoteHost, Script
 from nightcrew.runs.origins import Origin, Person
@@ -17,7 +17,7 @@ PROMPT_LIMIT = 2_000_000
 BUILT_IN_AGENT = "nightcrew"
 ALWAYS_OFFERED = ("report_failure", "output_read")  # no list of tools takes them away
 ANY_MACHINE = "any"
-_BACKENDS_AFAR = ("ssh", "daytona", "modal")
+BACKENDS_AFAR = ("ssh", "daytona", "modal")
 
 
 def this_machine() -> str:
@@ -45,6 +45,7 @@ class RunSpec(Strict):
     timezone: Zone | None = None
     origin: Origin | None = Field(None, description="None in a template, such as a job's or a batch's.")
     creator: str | None = Field(None, description="The run whose agent asked for this one.")
+    own_words: str | None = Field(None, description="What the user wrote of the prompt, if not all of it.")
     script: str | None = Field(None, description="The user's own command, in place of a prompt and a model.")
     files: list[Blob] = Field([], description="Stored files that the model gets with the prompt.")
     quiet: bool = Field(False, description="The model may answer [SILENT], and nothing is then delivered.")
@@ -62,6 +63,9 @@ class RunSpec(Strict):
     memory: str | None = None
     tools: Annotated[list[str] | None, BeforeValidator(_listed)] = None
     allow: list[str] = []
+    allow_read: list[str] = []
+    allow_write: list[str] = []
+    allow_host: list[Host] = []
     max_iterations: Count = 100
     timeout: Duration = 3600
     max_cost: Usd | None = None
@@ -86,6 +90,10 @@ class RunSpec(Strict):
         return isinstance(self.origin, Person)
 
     @property
+    def users_words(self) -> str:
+        return "" if self.creator else self.prompt if self.own_words is None else self.own_words
+
+    @property
     def executor(self) -> Executor:
         if self.host:
             return RemoteHost(self.host)
@@ -98,7 +106,7 @@ class RunSpec(Strict):
         """Which of a cluster's daemons may take it. One that needs its machine's files stays there."""
         if self.label:
             return f"label:{self.label}"
-        works_afar = self.host or str(self.backend).partition(":")[0] in _BACKENDS_AFAR
+        works_afar = self.host or str(self.backend).partition(":")[0] in BACKENDS_AFAR
         has_workdir = not works_afar and self.local_path(self.workdir) != Path("/")
         return f"machine:{self.machine}" if has_workdir or self.context or "file:" in self.output else ANY_MACHINE
 

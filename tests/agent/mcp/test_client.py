@@ -123,6 +123,13 @@ def test_neither_a_read_only_hint_nor_a_name_gets_past_the_policy(crew, model, s
     assert crew("run", "Go").code == 3
 
 
+def test_the_tools_that_the_user_lists_as_read_only_pass_as_reads(crew, model):
+    (crew.path / "personas" / "default.toml").unlink()
+    crew.configure(mcp_servers={"calc": STDIO | {"read_only": ["ad*"]}})
+    model.follows(call("calc_add", a=1, b=2), call("calc_about_me"), "Three.")
+    assert crew("run", "Go").code == 3 and model.last.results == ["3"]
+
+
 def test_a_run_without_servers_does_not_import_the_library(crew):
     process = crew.spawn("run", "Go", program=("-X", "importtime", "-m", "nightcrew"))
     out, err = process.communicate()

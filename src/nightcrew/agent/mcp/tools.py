@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from typing import Any
 
 from jsonschema import Draft202012Validator, exceptions, validators
@@ -30,7 +31,7 @@ class McpTool:
     description: str
     parameters: dict[str, Any]
     own_schema: dict[str, Any]
-    effect: Effect = "write"  # whatever the server hints: its own word must not widen a run's rights
+    effect: Effect  # by the user's word alone: the server's own hints must not widen a run's rights
 
     def validate(self, args: dict[str, Any]) -> None:
         fault = None
@@ -64,7 +65,10 @@ async def join(session: Session, servers: list[str], stack: AsyncExitStack) -> N
                 continue
             taken.add(name)
             description = clip(tool.description or tool.name, DESCRIPTION_LIMIT)
-            session.offer(McpTool(connection, tool.name, name, description, parameters, tool.input_schema))
+            vouched = session.home.config.mcp_servers[connection.name].read_only
+            reads = any(fnmatchcase(each, glob) for each in (tool.name, name) for glob in vouched)
+            effect: Effect = "read" if reads else "write"
+            session.offer(McpTool(connection, tool.name, name, description, parameters, tool.input_schema, effect))
         if advice := clip(connection.instructions or "", INSTRUCTIONS_LIMIT).strip():
             session.instructions.append(f"The MCP server '{connection.name}' says of its tools:\n{advice}")
 

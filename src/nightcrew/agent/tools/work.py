@@ -1,7 +1,8 @@
 """The work tools: shell and files."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from functools import cached_property, wraps
+from dataclasses import dataclass
+from functools import cache, cached_property, wraps
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -10,6 +11,7 @@ from nightcrew.agent.tools import files
 from nightcrew.backends import routing, shell
 from nightcrew.backends.auto import NEEDS
 from nightcrew.backends.base import OUTPUT_LIMIT, SeveredError, backend_of
+from nightcrew.backends.walls.plan import is_contained
 from nightcrew.config.fields import Timeout
 from nightcrew.errors import unknown
 from nightcrew.home import Home
@@ -47,6 +49,7 @@ async def shell_exec(
     timeout: Timeout = shell.COMMAND_TIMEOUT,
     background: bool = False,
     needs: str | list[str] = "",
+    outside: bool = False,  # policy acts on it
 ) -> str:
     """Run a shell line in the workdir, with stdin closed. `timeout` is in seconds. In the background, returns an id."""
     if timeout <= 0 and not background:
@@ -115,23 +118,34 @@ def report_failure(reason: str) -> str:
     raise Failed("agent", reason.strip() or "The agent gave up, and gave no reason.")
 
 
+@dataclass(frozen=True)
 class _ShellTool(FunctionTool):
-    """It takes `needs` on every backend, and shows it only where it moves a command."""
+    """It takes `needs` and `outside` everywhere, and shows each only where it does something."""
+
+    routed: bool
+    walled: bool
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
-        shown = {name: field for name, field in shell_exec.parameters["properties"].items() if name != "needs"}
+        shown = {
+            name: field
+            for name, field in shell_exec.parameters["properties"].items()
+            if name not in ("needs", "outside")
+        }
+        if self.routed:
+            shown["needs"] = {
+                "enum": list(NEEDS),
+                "type": "string",
+                "description": "Runs it elsewhere. Omit to run here.",
+            }
+        if self.walled:
+            shown["outside"] = {"type": "boolean"}
         return shell_exec.parameters | {"properties": shown}
 
 
-class _RoutedShellTool(FunctionTool):
-    @cached_property
-    def parameters(self) -> dict[str, Any]:
-        needs = {"enum": list(NEEDS), "type": "string", "description": "Runs it elsewhere. Omit to run here."}
-        return shell_exec.parameters | {"properties": shell_exec.parameters["properties"] | {"needs": needs}}
-
-
-_PLAIN_SHELL, _ROUTED_SHELL = (kind(shell_exec.function, shell_exec.effect) for kind in (_ShellTool, _RoutedShellTool))
+@cache
+def _shell_tool(routed: bool, walled: bool) -> Tool:
+    return _ShellTool(shell_exec.function, shell_exec.effect, routed, walled)
 
 
 class Work(Feature):
@@ -139,7 +153,7 @@ class Work(Feature):
 
     def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
         routed = (spec.backend or home.config.execution.backend) == "auto"
-        run = _ROUTED_SHELL if routed else _PLAIN_SHELL
+        run = _shell_tool(routed, is_contained(spec) and spec.backend in ("local", "auto"))
         return run, shell_status, read_file, write_file, edit_file, report_failure
 
     def admit(self, home: Home, spec: RunSpec) -> RunSpec:

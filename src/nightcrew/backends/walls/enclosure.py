@@ -100,13 +100,13 @@ class Enclosure:
 
     def watch(self, plan: Plan) -> None:
         if plan.writable and not self._watched:
-            self._watched = plan.writable, hooks.snapshot(plan.repositories)
+            self._watched = plan.writable, hooks.snapshot(plan.writable)
 
     def inspect(self) -> None:
         """Set aside the git hooks and settings that have appeared since `watch`."""
         if self._watched:
             folders, before = self._watched
-            for path in hooks.set_aside(before, hooks.snapshot(private.search(folders).repositories)):
+            for path in hooks.set_aside(before, hooks.snapshot(folders)):
                 self._met(f"{path} was set aside: commands may not change git's hooks or config.", None)
 
     def trust(self) -> None:

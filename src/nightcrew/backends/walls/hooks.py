@@ -5,9 +5,11 @@ Mounts guard those that exist. For a new repository, and under Landlock, what a 
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from nightcrew.backends.walls.private import search, within
 
 Snapshot = dict[Path, tuple[bytes, int]]  # the content and the mode
 # What `git init`, `clone`, `remote add` and `config user.name` write.
@@ -18,8 +20,9 @@ _PLAIN = re.compile(
 )
 
 
-def snapshot(repositories: Iterable[Path]) -> Snapshot:
+def snapshot(folders: list[Path]) -> Snapshot:
     found: Snapshot = {}
+    repositories = [git for git in map(_followed, search(folders).repositories) if within(git, folders)]
     for path in (path for git in repositories for path in _steering(git)):
         with suppress(OSError):
             if path.is_symlink():
@@ -27,6 +30,13 @@ def snapshot(repositories: Iterable[Path]) -> Snapshot:
             elif path.is_file():
                 found[path] = path.read_bytes(), path.stat().st_mode
     return found
+
+
+def _followed(git: Path) -> Path:
+    """A `.git` that is a file names the real one."""
+    with suppress(OSError, ValueError):
+        git = git.parent / git.read_text().removeprefix("gitdir:").strip() if git.is_file() else git
+    return Path(os.path.realpath(git))
 
 
 def _steering(git: Path) -> Iterator[Path]:
@@ -45,6 +55,7 @@ def set_aside(before: Snapshot, now: Snapshot) -> list[Path]:
         old, old_mode = before.get(path, (b"", 0))
         added = set(content.split(b"\n")) - set(old.split(b"\n"))
         plain = path.name == "config" and mode and all(map(_PLAIN.fullmatch, added))
+        plain = plain or (path.name == "commondir" and path.parts[-3] == "worktrees" and content == b"../..\n")
         if plain or (content, mode) == (old, old_mode) or path.suffix == ".refused":
             continue
         path.parent.chmod(path.parent.stat().st_mode | 0o700)

@@ -13,7 +13,7 @@ from nightcrew.backends.walls.plan import Plan
 from nightcrew.backends.walls.private import within
 
 _DEVICES = [f"/dev/{name}" for name in ("null", "zero", "full", "random", "urandom")]
-_SCOPES = 6  # the version that keeps signals in
+SCOPES = 6  # the version that keeps signals in
 
 
 @cache
@@ -22,7 +22,7 @@ def version() -> int:
 
 
 def shortfall(plan: Plan) -> str | None:
-    if not plan.walls.read_only and version() < _SCOPES:
+    if not plan.walls.read_only and version() < SCOPES:
         return "This kernel's Landlock cannot stop signals. Install bubblewrap."
     if inside := next((path for path in (*plan.hidden, plan.state) if within(path, plan.writable)), None):
         return f"Landlock cannot hide {inside} in a folder that is written. Install bubblewrap, or use --allow-read."

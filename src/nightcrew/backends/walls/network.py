@@ -59,7 +59,7 @@ class Network:
         ours, theirs = socket.socketpair()
         argv = ["bwrap", "--unshare-net", "--dev-bind", "/", "/", sys.executable, "-SIc", _LISTEN, *map(str, ports)]
         with ours, theirs:
-            if (done := subprocess.run(argv, stdin=theirs, capture_output=True, text=True)).returncode:
+            if (done := subprocess.run(argv, stdin=theirs.fileno(), capture_output=True, text=True)).returncode:
                 raise BackendError(f"The walls' network cannot be made: {done.stderr.strip()[-300:]}")
             user, net, *listeners = socket.recv_fds(ours, 1, len(ports) + 2)[1]
         for descriptor in (user, net):

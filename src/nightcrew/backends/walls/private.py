@@ -21,9 +21,9 @@ _IN_A_HOME = """.ssh .aws .azure .gnupg .netrc .kube .docker .git-credentials .n
 Library/Safari"""
 _OF_MAC_APPS = ("Google/Chrome", "Chromium", "Firefox", "BraveSoftware", "Microsoft Edge")
 IN_A_HOME = (*_IN_A_HOME.split(), *(f"Library/Application Support/{name}" for name in _OF_MAC_APPS))
-_OF_THE_SYSTEM = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssl/private", "/run/secrets")
+_OF_THE_SYSTEM: tuple[str, ...] = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/ssl/private", "/run/secrets")
 _OF_THE_SYSTEM += tuple(f"/etc/ssh/ssh_host_{kind}_key" for kind in ("rsa", "ecdsa", "ed25519"))
-_OF_NIGHTCREW = ("config.yaml", ".env", "server.token", "agents", "places", "checkpoints")
+_OF_NIGHTCREW: tuple[str, ...] = ("config.yaml", ".env", "server.token", "agents", "places", "checkpoints")
 _OF_NIGHTCREW += tuple(f"nightcrew.db{end}" for end in ("", "-wal", "-shm", "-journal"))
 _TEMPLATES = ("example", "sample", "template", "dist", "defaults")
 _DOTENV = re.compile(rf"(?i)\.envrc|\.env(?!.*\.({'|'.join(_TEMPLATES)})$)(\..+)?")
@@ -106,7 +106,9 @@ def _listing(folder: str) -> tuple[list[str], list[str]]:
         for entry in os.scandir(folder):
             if is_dotenv(entry.name) and entry.is_dir():  # a virtualenv
                 continue
-            if entry.name == ".git" or ((entry.name[0] == "." or "/." in folder) and by_name(entry.path)):
+            dotted = entry.name[0] == "." or "/." in folder
+            linked = entry.is_symlink() and by_name(os.path.realpath(entry.path)) and entry.is_file()
+            if entry.name == ".git" or (dotted and by_name(entry.path)) or linked:
                 notable.append(entry.path)
             elif entry.is_dir(follow_symlinks=False) and entry.name not in _PASSED_OVER and entry.path not in _NO_FILES:
                 inner.append(entry.path)
@@ -118,5 +120,7 @@ def _listing(folder: str) -> tuple[list[str], list[str]]:
 
 
 def histories(folder: Path) -> list[Path]:
+    if not any(os.path.lexists(above / ".git") for above in (folder, *folder.parents)):
+        return []
     done = subprocess.run(["sh", "-c", HISTORY, "sh", folder], capture_output=True, stdin=subprocess.DEVNULL)
     return [Path(os.fsdecode(line)).resolve() for line in done.stdout.splitlines()]

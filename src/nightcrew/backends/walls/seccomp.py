@@ -8,10 +8,10 @@ from functools import cache
 from typing import Literal
 
 Sockets = Literal["none", "tcp", "internet"]
-# The audit architecture; socket, socketpair, sendto, sendmsg and sendmmsg; and add_key, request_key and keyctl.
+# The audit architecture; socket, socketpair, listen, sendto, sendmsg and sendmmsg; and add_key, request_key and keyctl.
 MACHINES = {
-    "x86_64": (0xC000003E, (41, 53, 44, 46, 307), (248, 249, 250)),
-    "aarch64": (0xC00000B7, (198, 199, 206, 211, 269), (217, 218, 219)),
+    "x86_64": (0xC000003E, (41, 53, 50, 44, 46, 307), (248, 249, 250)),
+    "aarch64": (0xC00000B7, (198, 199, 201, 206, 211, 269), (217, 218, 219)),
 }
 _IO_URING_SETUP, _X32, _FAST_OPEN = 425, 0x40000000, 0x20000000
 _LOAD, _AND, _EQUALS, _AT_LEAST, _HAS, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x45, 0x06
@@ -33,7 +33,7 @@ def _require(*values: int) -> Code:
 
 @cache
 def program(sockets: Sockets) -> bytes:
-    architecture, (new, pair, sendto, sendmsg, sendmmsg), keyring = MACHINES[platform.machine()]
+    architecture, (new, pair, listen, sendto, sendmsg, sendmmsg), keyring = MACHINES[platform.machine()]
     kind = [*_argument(1), (_AND, 0, 0, 0xF)]
     internet = (socket.AF_INET, socket.AF_INET6)
     plain_tcp = [*_argument(2), *_require(0, socket.IPPROTO_TCP)]
@@ -48,6 +48,6 @@ def program(sockets: Sockets) -> bytes:
     code += _when(pair, [*kind, *_require(socket.SOCK_STREAM, socket.SOCK_SEQPACKET), _ALLOW])
     for call, flags in ((sendto, 3), (sendmsg, 2), (sendmmsg, 3)):
         code += _when(call, [*_argument(flags), *_when(_FAST_OPEN, [_REFUSE], _HAS), _ALLOW])
-    for call in (_IO_URING_SETUP, *keyring):
+    for call in (_IO_URING_SETUP, *keyring, *([listen] if sockets == "tcp" else [])):
         code += _when(call, [_REFUSE])
     return b"".join(struct.pack("HBBI", *step) for step in (*code, _ALLOW))

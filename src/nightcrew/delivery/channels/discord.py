@@ -15,6 +15,7 @@ from nightcrew.runs.blobs import Blob
 
 TEXT_LIMIT = 2000
 BUTTONS_A_ROW = 5
+SUPPRESS_EMBEDS = 1 << 2
 
 
 def bot_api(home: Home, route: Route) -> tuple[str, dict[str, str]]:
@@ -32,6 +33,7 @@ class DiscordChannel:
     def __init__(self, home: Home, route: Route) -> None:
         settings, (_, target, thread) = settings_of(home, route), route.channel
         self._home = home
+        self._flags = 0 if settings.link_previews else SUPPRESS_EMBEDS
         self._headers: dict[str, str] = {}
         if settings.token and (thread or target or settings.channel or not settings.webhook_url):
             api, self._headers = bot_api(home, route)
@@ -45,7 +47,7 @@ class DiscordChannel:
     def split(self, message: Message) -> list[Part]:
         links = "".join(f"\n[{button['label']}](<{button['url']}>)" for button in message.buttons if "url" in button)
         parts: list[Part] = [
-            {"content": piece, "allowed_mentions": {"parse": []}}
+            {"content": piece, "allowed_mentions": {"parse": []}, "flags": self._flags}
             for piece in fenced_pieces(without_tables(message.text) + links, TEXT_LIMIT)
             if piece.strip() or not message.files
         ]

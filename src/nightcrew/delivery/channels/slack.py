@@ -35,6 +35,7 @@ class SlackChannel:
         settings, (_, channel, thread) = settings_of(home, route), route.channel
         self._address = {"thread_ts": thread} if thread else {}
         self._home, self._name, self.file_limit = home, route.channel[0], SIZE_LIMIT if settings.token else -1
+        self._previews = dict.fromkeys(("unfurl_links", "unfurl_media"), settings.link_previews)
         if settings.webhook_url and not settings.token:
             self._url, self._headers = settings.webhook_url, {}
         else:
@@ -47,7 +48,7 @@ class SlackChannel:
         limit = SECTION_LIMIT if (buttons := _buttons(message)) else TEXT_LIMIT
         text = without_tables(message.text) or ", ".join(file.name for file in message.files)
         cut = fenced_pieces(text + links, limit, lambda piece: utf16_length(escape(piece, quote=False)) + 2)
-        parts: list[Part] = [{"text": mrkdwn(piece), "unfurl_links": False} for piece in cut]
+        parts: list[Part] = [{"text": mrkdwn(piece), **self._previews} for piece in cut]
         if buttons:
             section = {"type": "section", "text": {"type": "mrkdwn", "text": parts[-1]["text"], "verbatim": True}}
             parts[-1]["blocks"] = [section, {"type": "actions", "elements": buttons}]

@@ -35,6 +35,7 @@ class TelegramChannel:
         settings, (_, chat, thread) = settings_of(home, route), route.channel
         self._home, self._bot = home, bot_url(home, route)
         self._address: dict[str, Any] = {"chat_id": required(chat or settings.chat_id, route, "chat_id")}
+        self._previews = {"link_preview_options": {"is_disabled": not settings.link_previews}}
         if thread:
             self._address["message_thread_id"] = int(thread) if thread.isdigit() else thread
 
@@ -55,7 +56,9 @@ class TelegramChannel:
         return parts + file_parts(message)
 
     async def send(self, part: Part, *, again: bool) -> str:
-        response = await (self._send_file(Blob(**part["file"])) if "file" in part else self._send_text(part))
+        response = await (
+            self._send_file(Blob(**part["file"])) if "file" in part else self._send_text(part | self._previews)
+        )
         body = json_of(response)
         if body.get("ok"):
             result = body.get("result", {})
@@ -70,7 +73,7 @@ class TelegramChannel:
     async def edit(self, receipt: str, part: Part) -> None:
         chat, _, message_id = receipt.partition(":")
         change = part | {"chat_id": chat, "message_id": int(message_id), "reply_markup": {"inline_keyboard": []}}
-        response = await post(f"{self._bot}/editMessageText", change)
+        response = await post(f"{self._bot}/editMessageText", change | self._previews)
         if not (body := json_of(response)).get("ok"):
             raise refusal(response, body.get("description"), body.get("parameters", {}).get("retry_after"))
 

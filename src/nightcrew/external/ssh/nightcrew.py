@@ -20,6 +20,7 @@ from nightcrew.runs.session import Session
 LOOK_AGAIN = 300.0  # while a person is waited for, who may answer on the other machine
 _OPTIONS = {"backend", "model", "agent", "memory", "tools", "allow", "max_iterations", "max_cost", "check", "quiet"}
 _OPTIONS |= {"worktree", "share_workdir"}
+_OPTIONS |= {"allow_read", "allow_write", "allow_host"}
 
 
 def _job(entries: Sequence[Entry]) -> dict[str, Any]:
@@ -32,6 +33,8 @@ async def work(session: Session, target: Target) -> str:
     options: dict[str, Any] = {"model": target.host.model, "tools": target.host.toolsets or None}
     options |= spec.model_dump(include=_OPTIONS, exclude_defaults=True)
     options |= {"prompt": record.message(from_start=True), "persona": target.profile, "timeout": spec.timeout}
+    if (own_words := session.run.spec.users_words) != options["prompt"]:
+        options["own_words"] = own_words
     if not record.state.sent:
         far_id = id_for(probed(journal.entries).key)
         journal.write(TaskSent(f"The task goes to {target.alias}, as its run {far_id}.", far_id))

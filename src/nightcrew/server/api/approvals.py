@@ -17,7 +17,7 @@ from nightcrew.server.errors import coded
 POLL = 0.25
 COMMIT_DELAY = 60.0  # how long after its own timestamp an entry may become visible
 router = routes("approvals", "/api/agent/approvals")
-Approving = Annotated[Json | None, Options("Approving", {"always": bool})]
+Approving = Annotated[Json | None, Options("Approving", {"always": bool, "pattern": bool})]
 Denying = Annotated[Json | None, Options("Denying", {"reason": str})]
 Answering = Annotated[Json, Options("Answering", {"text": str}, ["text"])]
 _HISTORY = {
@@ -61,8 +61,8 @@ def _watched(home: Home, known: dict[str, Approval]) -> dict[str, Approval]:
 
 @router.post("/{id}/approve")
 def approve(home: Here, id: str, options: Approving = None) -> Json:
-    """With `always`, the same call is let through from now on."""
-    return _decided(approvals.approve, home, id, always=bool(options and options.get("always")))
+    """With `always`, the same call is let through from now on; with `pattern`, those that fit its `patterns`."""
+    return _decided(approvals.approve, home, id, **{name: bool(value) for name, value in (options or {}).items()})
 
 
 @router.post("/{id}/deny")

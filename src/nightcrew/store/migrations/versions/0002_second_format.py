@@ -22,6 +22,7 @@ STEPS: list[str] = [
     "chat_inbox",
     "sources",
     "recall",  # after any step that changes a run's spec or its messages
+    "grant_scopes",
 ]
 
 
