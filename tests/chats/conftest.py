@@ -35,8 +35,11 @@ def app(request, connect):
 
 
 @pytest.fixture
-def serving(crew, spawned):
+def serving(crew, spawned, monkeypatch):
     """The daemon's listeners and a worker, in a thread of this process, which spares a test the daemon's start."""
+
+    for pause in ("dispatch.PAUSE", "dispatch.LONG_PAUSE", "progress.SHOW_EVERY"):
+        monkeypatch.setattr(f"nightcrew.chats.{pause}", 0)
 
     @contextmanager
     def serve(*apps):

@@ -20,7 +20,7 @@ from nightcrew.text import one_line
 from nightcrew.wakeup import sleep_until
 
 # How long a message waits for its other parts: a forward follows its comment at once, an album or a paste more slowly.
-PAUSE, LONG_PAUSE, APART = 0.25, 1.5, 3.0
+PAUSE, LONG_PAUSE, APART = 0.5, 1.5, 3.0
 FILE_LIMIT = 20_000_000
 UNHEARD = "I cannot hear voice notes or audio, or watch video. Please type it, or send a picture."
 _WAITING = events.c.message.is_not(None)

@@ -12,6 +12,7 @@ _SET_UP = {
     "telegram": ("token: TOKEN, chat_id: ID", "a bot's token from Telegram's @BotFather"),
     "discord": ("webhook_url: URL", "a webhook's URL from the Discord channel's Integrations"),
     "slack": ("webhook_url: URL", "an incoming webhook's URL from your Slack app"),
+    "mail": ("smtp_url: URL, from: ADDRESS, to: ADDRESS", "an app password for smtps://USER:PASSWORD@HOST"),
 }
 
 
