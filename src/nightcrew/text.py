@@ -109,3 +109,9 @@ def visible(text: str) -> str:
 def one_line(text: str, width: int = 100) -> str:
     line = visible(" ".join(text.split()))
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def code(text: str, width: int = 80) -> str:
+    """One line as Markdown's inline code, so that nothing in it is markup."""
+    line = one_line(text.replace("`", "'"), width)
+    return f"`{line}`" if line else ""

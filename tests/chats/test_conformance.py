@@ -156,3 +156,14 @@ def test_a_decision_is_shown_wherever_it_was_asked_for(crew, model, connect, ser
             lambda: all("Denied" in each.text and "Not that" in each.text and not each.buttons for each in notices)
         )
     assert "edit" not in {delivery["kind"] for delivery in crew.json("deliveries", "list")}
+
+
+def test_a_pattern_is_shown_before_it_is_granted(crew, model, connect, serving):
+    (crew.path / "personas/default.toml").unlink()
+    model.follows(call("shell_exec", command="git tag one"), call("shell_exec", command="git tag two"), "Tagged.")
+    with serving(slack := connect("slack")):
+        slack.write("Tag it")
+        notice = slack.said("Pattern allows `shell_exec(git tag")
+        slack.press(notice, notice.buttons["Pattern"])
+        slack.said("Tagged.")
+    assert len(slack.answers) == 2

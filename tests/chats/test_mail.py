@@ -67,7 +67,8 @@ def test_only_a_persons_reply_with_their_own_secret_decides(crew, model, mail, s
         mail.said("Denied.")
         crew.run_with("succeeded")
     assert "not today" in model.last.results[0]
-    assert (len(mail.shown), len(model.requests), mail.mailbox.read_marks()) == (4, 2, [])
+    assert "Approve" not in "".join(model.last.of("user"))
+    assert (len(mail.shown), mail.mailbox.read_marks()) == (4, [])
 
 
 @pytest.mark.parametrize(

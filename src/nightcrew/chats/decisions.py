@@ -10,8 +10,8 @@ from nightcrew.policy import approvals
 def press(home: Home, data: str, *, by: str, reason: str | None = None) -> str:
     """Returns what to show. Raises UsageError."""
     match data.split(":"):
-        case ["approve" | "always" as verb, approval_id]:
-            approvals.approve(home, approval_id, by=by, always=verb == "always")
+        case ["approve" | "always" | "pattern" as verb, approval_id]:
+            approvals.approve(home, approval_id, by=by, always=verb == "always", pattern=verb == "pattern")
             return "Approved." if verb == "approve" else "Approved, from now on too."
         case ["deny", approval_id]:
             approvals.deny(home, approval_id, reason, by=by)

@@ -10,7 +10,6 @@ from sqlalchemy import select
 
 from nightcrew.chats.inbox import Inbox
 from nightcrew.chats.service import Service
-from nightcrew.chats.summaries import code
 from nightcrew.delivery.channels import Message, RetryError, open_channel
 from nightcrew.delivery.outbox import on_channel
 from nightcrew.delivery.routes import Route
@@ -21,6 +20,7 @@ from nightcrew.runs.entries import ModelReply, ToolResult, TurnEnd
 from nightcrew.runs.follow import Follower
 from nightcrew.runs.tables import runs
 from nightcrew.runs.tools import as_text
+from nightcrew.text import code
 from nightcrew.wakeup import sleep_until
 
 LOOK_EVERY, FIRST_AFTER, SHOW_EVERY = 0.5, 1.5, 4.0  # a Telegram group takes 20 messages a minute

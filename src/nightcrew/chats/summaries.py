@@ -10,7 +10,7 @@ from nightcrew.policy import approvals
 from nightcrew.runs import records
 from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.tables import runs
-from nightcrew.text import one_line
+from nightcrew.text import code
 from nightcrew.units import format_cost, format_time
 
 MOST_LINES = 30
@@ -39,11 +39,6 @@ def jobs(home: Home) -> str:
         schedule = f" {code(schedule)}" if (schedule := job.stored_spec.get("schedule")) else ""
         lines.append(f"- **{job.name}**{schedule}: {when}{f', failed {job.failures} in a row' if job.failures else ''}")
     return "\n".join(_few(lines)) or "There are no jobs."
-
-
-def code(text: str) -> str:
-    line = one_line(text.replace("`", "'"), 80)
-    return f"`{line}`" if line else ""
 
 
 def _few(lines: list[str]) -> list[str]:

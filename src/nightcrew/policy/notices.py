@@ -18,7 +18,7 @@ from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.runs.tools import as_text
-from nightcrew.text import clip, one_line, visible
+from nightcrew.text import clip, code, one_line, visible
 from nightcrew.units import format_time
 
 CALL_SHARE = 1200
@@ -88,8 +88,16 @@ def _text(home: Home, approval: Approval) -> str:
     return (
         f"Run {approval.root[:8]}{whose} waits on `{approval.tool}` "
         f"until {format_time(approval.expires_at, home.zone)}.\n\n"
-        f"{fence}\n{call}\n{fence}\n\n`nightcrew approvals {command}`, or `deny`; `show` gives all of it."
+        f"{fence}\n{call}\n{fence}\n\n{_scopes(approval)}"
+        f"`nightcrew approvals {command}`, or `deny`; `show` gives all of it."
     )
+
+
+def _scopes(approval: Approval) -> str:
+    """What the buttons that outlast this call would grant."""
+    scopes = {} if approval.is_question else {"Always": approval.scope()}
+    scopes |= {"Pattern": approval.scope(pattern=True)} if approval.patterns else {}
+    return "".join(f"{label} allows {code(scope, 400)}\n\n" for label, scope in scopes.items())
 
 
 def _buttons(home: Home, approval: Approval, route: Route) -> list[dict[str, str]]:
@@ -99,4 +107,5 @@ def _buttons(home: Home, approval: Approval, route: Route) -> list[dict[str, str
     if approval.is_question:
         options = enumerate(approval.options[:MOST_BUTTONS])
         return [{"label": one_line(option, 40), "data": f"answer:{approval.id}:{index}"} for index, option in options]
-    return [{"label": verb.title(), "data": f"{verb}:{approval.id}"} for verb in ("approve", "always", "deny")]
+    verbs = ("approve", "always", *(["pattern"] if approval.patterns else []), "deny")
+    return [{"label": verb.title(), "data": f"{verb}:{approval.id}"} for verb in verbs]
