@@ -133,3 +133,16 @@ def test_a_scripts_files_pass_down_a_chain(crew, model, chats, spawned):
     assert '<file path="b c.csv">\n1\n1\n' in model.last.prompt
     sent = [(file.way, file.name) for file in chats.files]
     assert (sent, chats.discord) == ([("discord", "a.csv"), ("document", "a.csv"), ("document", "b c.csv")], [])
+
+
+def test_a_media_line_waits_for_the_approval_that_a_read_would_need(crew, model, spawned):
+    (crew.path / "personas/default.toml").write_text(
+        '[persona]\nid = "default"\n[persona.approval]\nrequire_approval = ["read_file(*.png)"]\n'
+    )
+    (crew.work / "chart.png").write_bytes(CHART)
+    run = send(crew, model, "log", {}, says="MEDIA:chart.png")
+    assert (run["status"], run["files"]) == ("waiting", [])
+    crew("approvals", "approve", crew.json("approvals", "list")[0]["id"])
+    crew("runs", "resume", run["id"])
+    run = crew.json("runs", "show", run["id"])
+    assert (run["status"], len(run["files"]), len(model.requests)) == ("succeeded", 1, 1)
