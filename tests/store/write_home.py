@@ -16,7 +16,14 @@ SHOWN = (
     *(f"{group} list" for group in ("runs", "cron", "batch", "approvals", "audit", "deliveries", "board")),
     *("memory history", "bus peers", "audit verify"),
 )
-DUMP = "import sqlite3, sys; print(*sqlite3.connect(sys.argv[1]).iterdump(), sep='\\n')"  # ours has no `iterdump`
+# Our SQLite has no `iterdump`. Python's cannot dump a full-text index, so that is built again from its rows.
+DUMP = """
+import sqlite3, sys
+sqlite3.connect(sys.argv[1]).backup(copy := sqlite3.connect(":memory:"))
+[index] = copy.execute("SELECT sql FROM sqlite_master WHERE name = 'run_words_search'").fetchone()
+copy.execute("DROP TABLE run_words_search")
+print(*copy.iterdump(), f"{index};", "INSERT INTO run_words_search (run_words_search) VALUES ('rebuild');", sep="\\n")
+"""
 FILES = {
     "personas/ops.toml": '[persona]\nid = "ops"\n[persona.budget]\nlifetime_usd = 5.0\n',
     "skills/greet/SKILL.md": "---\nname: greet\ndescription: How to greet.\n---\nSay hello.\n",

@@ -61,7 +61,7 @@ def namespace(spec: dict[str, Any]) -> str | None:
 def add_turn(home: Home, run: Run) -> None:
     """Take in the turn that has just ended."""
     old = home.db.row(_TAKE, {"run_id": run.id})
-    row = dict(old) if old else {"id": position(run.created_at), "run_id": run.id, "seq": 0, "words": ""}
+    row: dict[str, Any] = {"id": position(run.created_at), "run_id": run.id, "seq": 0, "words": ""} | dict(old or {})
     while home.db.row(_IS_TAKEN, {"id": row["id"]}):
         row["id"] += 1
     said = home.db.rows(_MESSAGES, {"run_id": run.id, "after": row["seq"]})

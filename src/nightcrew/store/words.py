@@ -17,7 +17,8 @@ _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3005\u3041-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\U00020000-\U0003ffff"
 )
 _VOWEL_SIGNS = "\u0900-\u0963\u0966-\u0dff"  # Indic scripts, whose marks are no letters to `re`
-_WORD = re.compile(rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_VOWEL_SIGNS}])+)")
+# Not compiled here: that is slow, and every command imports this module.
+_WORD = rf"([{_UNSPACED}]+)|((?:[^\W_{_UNSPACED}]|[{_VOWEL_SIGNS}])+)"
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652]")
 
 
@@ -42,7 +43,7 @@ def fold(text: str) -> str:
 def of_texts(texts: Iterable[str | None]) -> list[str]:
     """A script that puts no spaces between words gives each character with the one after it."""
     found = []
-    for unspaced, word in _WORD.findall(fold("\n".join(filter(None, dict.fromkeys(texts))))):
+    for unspaced, word in re.findall(_WORD, fold("\n".join(filter(None, dict.fromkeys(texts))))):
         found += [word[:LONGEST]] if word else [unspaced[at : at + 2] for at in range(len(unspaced))]
     return found
 
@@ -50,7 +51,7 @@ def of_texts(texts: Iterable[str | None]) -> list[str]:
 def of_query(query: str) -> dict[str, bool]:
     """The words to find, each with whether it may be the start of a longer one."""
     found = {}
-    for unspaced, word in _WORD.findall(fold(query)):
+    for unspaced, word in re.findall(_WORD, fold(query)):
         if word:
             found[word[:LONGEST]] = len(word) >= 4 and word.isalpha()
         else:

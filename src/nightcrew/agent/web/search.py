@@ -72,8 +72,9 @@ async def _brave(settings: WebSearch, query: str) -> list[Hit]:
     url = _endpoint(settings.url or "https://api.search.brave.com", "/res/v1/web/search")
     key = {"X-Subscription-Token": settings.api_key}
     answer = await _ask("GET", url, params={"q": query, "count": RESULTS}, headers=key)
-    found = answer.get("web") or {"search": {"results": []}}[answer["type"]]  # it leaves out a section that is empty
-    return [(hit["title"], hit["url"], hit.get("description")) for hit in found["results"]]
+    if answer.get("type") == "search" and not answer.get("web"):  # it leaves out a section that is empty
+        return []
+    return [(hit["title"], hit["url"], hit.get("description")) for hit in answer["web"]["results"]]
 
 
 async def _tavily(settings: WebSearch, query: str) -> list[Hit]:
