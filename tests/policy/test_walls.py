@@ -279,6 +279,20 @@ def test_the_first_fetch_is_free_and_a_skill_or_the_guide_names_a_host(crew, wor
     assert world.run()["status"] == "succeeded"
 
 
+@pytest.mark.parametrize("given", ["context", "batch", "source"])
+def test_an_address_that_came_with_the_task_is_fetched_but_names_no_host(crew, model, world, spawned, given):
+    (crew.work / "list.txt").write_text(f"{world.names['EVIL']}/given\n")
+    world.script(proof.fetch("EVIL/given"), proof.fetch("EVIL/given?more"))
+    if given == "context":
+        world.run("--context", "list.txt")
+    elif given == "batch":
+        crew("batch", "run", "--output", "out.jsonl", "--input", "list.txt", "--prompt", "Work on {item}")
+    else:
+        crew("cron", "add", "--name", "j", "--watch", "lines:cat list.txt", "--backfill", "--prompt", "Work on {input}")
+        crew("cron", "run", "j")
+    assert world.evil.seen == ["/given"] and len(approvals.pending(crew.home)) == 1
+
+
 def test_a_pattern_covers_one_command_in_one_workdir(crew, world, spawned, tmp_path):
     world.script("git commit --allow-empty -m 'Night 1'")
     world.run()

@@ -1,6 +1,7 @@
 """The start of a job's run: its items, its gates, and what they bring to the prompt or the script."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from functools import partial
 
@@ -51,7 +52,8 @@ async def _with_items(session: Session, job: Job, slot: JobSlot) -> JobSlot:
     if not texts:
         raise Outcome("skipped", "gate", NOTHING_NEW)
     titles = list(map(items.title, texts))
-    session.journal.add(ItemsTaken(f"New in the source: {one_line('; '.join(titles), 500)}", titles))
+    links = list(dict.fromkeys(re.findall(r"https?://\S+", "\n".join(texts))))
+    session.journal.add(ItemsTaken(f"New in the source: {one_line('; '.join(titles), 500)}", titles, links))
     session.spec = session.spec.but(files=files)
     between = "\n\n---\n\n" if any("\n" in text for text in texts) else "\n"
     given = between.join(texts) + "\n" * bool(session.spec.script)

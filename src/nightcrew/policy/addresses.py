@@ -19,7 +19,17 @@ from nightcrew.policy.audit import audit
 from nightcrew.policy.personas import Persona
 from nightcrew.policy.rules import TOOLS
 from nightcrew.runs import blobs, journal, records
-from nightcrew.runs.entries import Entry, GatePassed, ModelReply, SystemPrompt, ToolResult, UserMessage, every
+from nightcrew.runs.entries import (
+    Entry,
+    FilesRead,
+    GatePassed,
+    ItemsTaken,
+    ModelReply,
+    SystemPrompt,
+    ToolResult,
+    UserMessage,
+    every,
+)
 from nightcrew.runs.origins import BatchItem, JobSlot
 from nightcrew.runs.session import Session
 from nightcrew.runs.tables import runs
@@ -148,10 +158,14 @@ class _Evidence:
         if isinstance(spec.origin, BatchItem) and not spec.creator:
             yield spec.prompt
         yield from (blobs.as_text(self._home, gate.output) for gate in every(GatePassed, entries))
-        if all(self._untouched(spec.local_path(name)) for name in spec.context):
-            for part in (part for message in every(UserMessage, entries) for part in message.attached):
-                if not isinstance(part, str) or part.startswith("<file "):
-                    yield blobs.as_text(self._home, part)
+        yield from (link for taken in every(ItemsTaken, entries) for link in taken.links)
+        yield from (blobs.as_text(self._home, part) for sent in every(FilesRead, entries) for part in sent.attached)
+        passed_on = isinstance(spec.origin, JobSlot) and spec.origin.files
+        if not passed_on and all(self._untouched(spec.local_path(name)) for name in spec.context):
+            parts = [
+                blobs.as_text(self._home, part) for first in every(UserMessage, entries)[:1] for part in first.attached
+            ]
+            yield from (text for text in parts if text.startswith("<file "))
 
     def _vouches(self, tool: str, args: dict[str, object], address: str) -> bool:
         if tool == READ and not self._workdir:  # another machine's file, whose times are not known here

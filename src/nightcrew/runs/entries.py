@@ -162,6 +162,7 @@ class GatePassed(Note, kind="gate"):
 @dataclass
 class ItemsTaken(Note, kind="items"):
     titles: list[str]
+    links: list[str] = field(default_factory=list)  # the addresses in them, which the run may follow
 
 
 @dataclass

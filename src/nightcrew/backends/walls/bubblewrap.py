@@ -40,12 +40,18 @@ def command(plan: Plan, scratch: Path, seccomp: int) -> list[str]:
     return [*_base(), *alone, *words(mounts), *start, "--"]
 
 
+def guarded(plan: Plan) -> list[Path]:
+    """Git's hooks and config, where a mount can keep them as they are."""
+    paths = [path for git in plan.repositories for path in ([git / "hooks", git / "config"] if git.is_dir() else [git])]
+    return [path for path in paths if path.exists() and not path.is_symlink()]
+
+
 def shields(plan: Plan) -> list[Mount]:
     """The mounts that hide what is private, and keep git's hooks and config, and nightcrew's home, as they are."""
-    fixed = [path for git in plan.repositories for path in ([git / "hooks", git / "config"] if git.is_dir() else [git])]
+    fixed = guarded(plan)
     fixed += [plan.state] if within(plan.state, plan.writable) else []
     fixed += [path for path in plan.walls.read if within(path, plan.hidden) and not within(path, plan.writable)]
-    mounts: list[Mount] = [("--ro-bind", path, path) for path in fixed if path.exists() and not path.is_symlink()]
+    mounts: list[Mount] = [("--ro-bind", path, path) for path in fixed if path.exists()]
     for path in plan.hidden:
         if not path.is_dir():
             mounts.append(("--ro-bind", STUB / "private", path))

@@ -53,7 +53,7 @@ class Enclosure:
         self.scratch = tenant.home.path.resolve() / "scratch" / tenant.run_id / "walled"
         self._networks: dict[tuple[str, ...], Network] = {}
         self._opening = asyncio.Lock()
-        self._watched: tuple[list[Path], hooks.Snapshot] | None = None
+        self._watched: tuple[list[Path], list[Path], hooks.Snapshot] | None = None
 
     def shortfall(self, walls: Walls) -> str | None:
         """Why these walls cannot stand here, if they cannot."""
@@ -77,7 +77,7 @@ class Enclosure:
             if wall == "bubblewrap" or walls.hosts:
                 network = await self.network(walls.hosts, apart=wall == "bubblewrap")
         with ExitStack() as held:
-            self.watch(plan)
+            self.watch(plan, mounts=wall == "bubblewrap")
             held.callback(self.inspect)
             descriptors = []
             if wall == "bubblewrap":
@@ -98,15 +98,17 @@ class Enclosure:
                 self._networks[hosts] = network
         return self._networks[hosts]
 
-    def watch(self, plan: Plan) -> None:
+    def watch(self, plan: Plan, *, mounts: bool = True) -> None:
+        """What `mounts` guard is left alone: if that changes, the user has changed it."""
         if plan.writable and not self._watched:
-            self._watched = plan.writable, hooks.snapshot(plan.writable)
+            self._watched = plan.writable, bubblewrap.guarded(plan) if mounts else [], hooks.snapshot(plan.writable)
 
     def inspect(self) -> None:
         """Set aside the git hooks and settings that have appeared since `watch`."""
         if self._watched:
-            folders, before = self._watched
-            for path in hooks.set_aside(before, hooks.snapshot(folders)):
+            folders, spared, before = self._watched
+            now = {path: file for path, file in hooks.snapshot(folders).items() if not private.within(path, spared)}
+            for path in hooks.set_aside(before, now):
                 self._met(f"{path} was set aside: commands may not change git's hooks or config.", None)
 
     def trust(self) -> None:

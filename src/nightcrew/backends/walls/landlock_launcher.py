@@ -5,7 +5,6 @@ A rule is r or w and a path, or p and a port. It imports little, since every com
 
 import ctypes
 import os
-import signal
 import struct
 import sys
 
@@ -13,6 +12,7 @@ _CREATE, _ADD, _RESTRICT = 444, 445, 446
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _TRUNCATE = 1, 2, 4, 8, 1 << 14
 _MAKE_DEVICES, _BIND, _CONNECT, _SOCKETS_AND_SIGNALS = 1 << 6 | 1 << 11, 1, 2, 3
 _NO_NEW_PRIVILEGES, _SECCOMP, _DAC_OVERRIDE = 38, 22, 2
+_SIGPIPE, _SIGXFSZ = 13, 25
 libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -48,6 +48,6 @@ def confine(program: bytes, rules: list[str]) -> None:
 if __name__ == "__main__":
     end = sys.argv.index("--")
     confine(bytes.fromhex(sys.argv[1]), sys.argv[2:end])
-    for ignored in (signal.SIGPIPE, signal.SIGXFSZ):  # by Python, and a command would inherit that
-        signal.signal(ignored, signal.SIG_DFL)
+    for ignored in (_SIGPIPE, _SIGXFSZ):  # by Python, and a command would inherit that
+        libc.signal(ignored, None)
     os.execvp(sys.argv[end + 1], sys.argv[end + 1 :])

@@ -13,7 +13,6 @@ from ruamel.yaml.scalarstring import DoubleQuotedScalarString, LiteralScalarStri
 
 from nightcrew.config.environment import MASK
 from nightcrew.config.fields import VARIABLE
-from nightcrew.config.options import REPEATED
 from nightcrew.errors import UsageError, suggest
 from nightcrew.home import Home
 from nightcrew.jobs.importers.imported_job import ImportedJob, switch
@@ -28,6 +27,7 @@ _DURATIONS = ("grace", "jitter", "timeout")
 _ROUTES = ("output", "on_failure")
 _FIELDS = JobSpec.model_fields | RunSpec.model_fields
 _KEYS = sorted({*_FIELDS, "paused", "anchor", "conversation"} - {"run"})
+_LISTS = [key for key, field in _FIELDS.items() if field.default == []]
 FREE_TEXT = ("prompt", "script", "when", "when_changed", "watch", "check")
 
 
@@ -127,7 +127,7 @@ def read(home: Home, entry: Any, file: Path, line: int) -> ImportedJob:
     job.paused = None if options.get("paused") is None else switch(options, "paused", False)
     options.pop("paused", None)
     job.anchor = parse_time(str(anchor), UTC) if anchor else None
-    for key in REPEATED:
+    for key in _LISTS:
         if isinstance(options.get(key), str):
             options[key] = [options[key]]
     for key in _ROUTES:
