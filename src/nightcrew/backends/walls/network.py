@@ -12,7 +12,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from urllib.parse import unquote, urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 from nightcrew.backends.base import BackendError
 from nightcrew.backends.walls import hosts
@@ -81,6 +80,8 @@ class Network:
                 await asyncio.gather(_pump(reader, far[1]), _pump(far[0], writer))
 
     async def _connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> Streams | None:
+        from urllib.request import getproxies, proxy_bypass
+
         first, *headers = (await reader.readuntil(b"\r\n\r\n")).decode("latin-1").split("\r\n")[:-2]
         method, target, version = first.split(" ")
         tunnel = method == "CONNECT"
