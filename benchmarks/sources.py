@@ -63,8 +63,9 @@ def idle(dovecot):
             (crew.work / str(number)).mkdir()
             for source in (f"files:{number}/*", "mail:mail", f"feed:{feed.url}/{number}", "lines:seq 30"):
                 watch(crew, f"{source[:4]}-{number}", source)
-        at_rest(daemon := crew.daemon())
-        time.sleep(5 if QUICK else 30)
+        daemon = crew.daemon()
+        time.sleep(10 if QUICK else 30)  # for its first looks
+        at_rest(daemon)
         process = psutil.Process(daemon.pid)
         before = sum(process.cpu_times()[:4])  # with its children's
         time.sleep(IDLE)

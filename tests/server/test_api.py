@@ -194,3 +194,12 @@ def test_a_run_is_diffed_undone_and_forked(crew, still_api, model):
     assert "+Hello" in still_api.get(f"{url}/diff").json()["diff"]
     assert still_api.post(f"{url}/undo").json()["files"] == [{"path": "note.txt", "change": "deleted"}]
     assert still_api.post(f"{url}/fork", json={"at": 0}).json()["status"] == "queued"
+
+
+def test_a_jobs_state_items_and_the_spend_are_served(api):
+    api.post("/api/jobs", json={"name": "j", "script": "cat", "watch": "lines:echo old", "each": True, "paused": True})
+    assert api.put("/api/jobs/j/state", json={"state": "Mine"}).json() == api.get("/api/jobs/j/state").json()
+    assert api.get("/api/jobs/j/state").json()["state"] == "Mine"
+    assert api.put("/api/jobs/j/state", json={"state": "x" * 20_001}).is_client_error
+    assert (api.get("/api/jobs/j/items").json(), api.post("/api/jobs/j/items/retry").json()) == ([], {"retried": 0})
+    assert api.get("/api/budget/spend?by=day&since=7d").json() == []
