@@ -21,7 +21,7 @@ def until(condition):
 
 def press(crew, model, app, at_rest):
     """The seconds until it is acknowledged, and until the run has gone on."""
-    crew("run", "Go", "--detach")
+    crew("run", "Go", "--detach", "--workdir", crew.work)
     [notice] = eventually(lambda: [each for each in app.shown if each.buttons])
     eventually(at_rest)
     asked, acknowledged, began = len(model.requests), app.acknowledged, time.perf_counter()

@@ -44,7 +44,7 @@ class Mail(Service):
         return id_for(re.sub(r"(://[^:]+):.*@", r"\1@", str(self.settings.imap_url)))  # without the password
 
     async def listen(self, inbox: Inbox) -> None:
-        async with aclosing(imap.changes(str(self.settings.imap_url))) as changes:  # type: ignore[type-var]
+        async with aclosing(imap.changes(str(self.settings.imap_url))) as changes:
             async for _ in changes:
                 position, replies = await asyncio.to_thread(self._read, inbox, inbox.recall("position"))
                 for reply in replies:
