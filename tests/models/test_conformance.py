@@ -158,3 +158,19 @@ def test_a_server_that_wants_reasoning_under_any_name_gets_it(api, run, crew):
     api.follows(look("a"), "Done.")
     assert run()["output"] == "Done."
     assert json.loads(api.last.request.raw)["messages"][-2]["reasoning_content"]
+
+
+@only("openrouter")
+def test_claude_behind_a_gateway_gets_its_thinking_back_only_while_the_prompt_is_the_same(api):
+    def thinking(asked):
+        signed = {"type": "reasoning.text", "text": "Hm.", "signature": "signed", "format": "anthropic-claude-v1"}
+        whole = api._reply(asked, replace(look("a"), thought="Hm."))
+        details = f'"reasoning_details": {json.dumps([signed])}'
+        return replace(whole, body=whole.body.replace('"reasoning_content": "Hm."', details))
+
+    api.settings["name"] = "anthropic/claude-sonnet-5.5"
+    api.says(thinking, "Done.")
+    reply = ask(api)
+    later = replace(HELLO, messages=[*HELLO.messages, reply, ToolOutput(reply.calls[0], "in a")])
+    ask(api, later), ask(api, replace(later, system="Be kind."))
+    assert [b"signed" in asked.request.raw for asked in api.requests] == [False, True, False]

@@ -10,7 +10,7 @@ import pytest
 from nightcrew.config.fields import parse
 from nightcrew.config.settings import Model
 from nightcrew.models import catalog
-from nightcrew.models.hosted import HostedClient
+from nightcrew.models.hosted import HostedClient, _as_it_is_served
 from nightcrew.models.request import ModelError, Request, UserText
 from nightcrew.runs.entries import Usage
 from tests.support.http import Response, Server
@@ -174,3 +174,10 @@ def test_a_stream_of_googles_that_ends_early_is_no_answer(model):
     model.handle = lambda _: Response(body=f"data: {json.dumps(chunk)}\n\n")
     with pytest.raises(ModelError, match="broke off"):
         asyncio.run(ask())
+
+
+@pytest.mark.parametrize(
+    ("url", "provider"), [("https://openrouter.ai/api/v1", "openrouter"), ("http://gpu:11434/v1", "ollama")]
+)
+def test_a_known_server_that_is_set_up_as_compatible_is_treated_as_what_it_is(url, provider):
+    assert _as_it_is_served(parse(Model, {"name": "any/model", "base_url": url})).provider == provider

@@ -136,7 +136,7 @@ async def _request(
     """One paid call, and its record. False if the model is to be asked again."""
     journal = session.journal
     reply, ticket = await metering.ask(
-        session, name, client, request, size, journal.draft.append, first_try=not tries.count
+        session, name, client, request, size, journal.draft.append, first_try=not tries.was_cut
     )
     reply = markup.cleaned(reply, [tool.name for tool in request.tools])
     flaw = _cut_prompt(session, name, reply, size) or flaw_in(reply, ticket.output_limit)

@@ -19,6 +19,7 @@ class SecondTries:
     messages: list[Message] = field(default_factory=list)
     begun: str = ""  # the text of the replies that were cut off
     count: int = 0
+    was_cut: bool = False
 
     def whole(self, reply: Reply) -> Reply:
         if not self.begun:
@@ -28,6 +29,7 @@ class SecondTries:
     def after(self, reply: Reply, flaw: "Flaw", *, rationed: bool) -> None:
         """A reply that had only a share of the room is simply asked for again, with all of it."""
         self.count += 1
+        self.was_cut |= reply.finish == "length"
         if rationed and flaw.remedy == SHORTER:
             return
         if flaw.remedy == GO_ON:

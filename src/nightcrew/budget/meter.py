@@ -146,9 +146,12 @@ def _grant(home: Home, ticket: Ticket, hard: list[Cap]) -> Ticket | Cap | Budget
     tightest = min(hard, key=room.__getitem__)
     others = {cap: sum(row["cost"] for row in held if cap.covers(row["persona"], row["root"])) for cap in hard}
     granted = most = quote.within(room[tightest])
-    if quote.first_try and (shared := [cap for cap in hard if cap.key != PER_CALL]):
-        share = min((room[cap] - others[cap]) // (SHARE_AMONG_OTHERS if others[cap] else SHARE_ALONE) for cap in shared)
+    shared = [(room[cap] - others[cap], others[cap]) for cap in hard if cap.key != PER_CALL]
+    if quote.first_try and shared:
+        share = min(free // (SHARE_AMONG_OTHERS if busy else SHARE_ALONE) for free, busy in shared)
         granted = most.usual().within(share, SMALLEST_SHARE)
+    elif contended := [free for free, busy in shared if busy]:  # on a busy home, all the room is never free at once
+        granted = most.within(min(contended) // 2, USUAL_REPLY)
     need = granted.worst or 0
     if need <= room[tightest]:
         for cap in hard:

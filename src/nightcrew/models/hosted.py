@@ -67,6 +67,9 @@ class HostedClient:
     async def ask(self, request: Request, on_text: OnText = None) -> Reply:
         await self.find_window()
         request = replace(request, max_output_tokens=min(request.max_output_tokens, self._output_limit))
+        mark = None
+        if "claude" in self._model.name and self._model.provider != "anthropic":
+            request, mark = wire.without_stale_thinking(request)
         self._free_seats = self._free_seats or [self._new_engine()] * SEATS
         engine, show = self._free_seats.pop(), on_text or (lambda _: None)
         try:
@@ -85,6 +88,8 @@ class HostedClient:
         if not (response.finish_reason or wire.stated_finish(response)):
             raise ModelError("flaky", "The reply broke off.", billed=True)
         reply = wire.reply_from(response, self._source)
+        if mark and reply.native:
+            reply.native["bound_to"] = mark
         return replace(reply, usage=replace(reply.usage, cost=self._charged(response, reply.usage)))
 
     @asynccontextmanager

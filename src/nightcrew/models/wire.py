@@ -1,5 +1,6 @@
 """Between our messages and pydantic-ai's. The journal holds ours, so its format does not follow a library's."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
 from hashlib import sha256
@@ -58,6 +59,21 @@ def made_for(source: str, request: Request) -> Iterator[Message]:
                 yield replace(message, call=replace(call, id=ids.get(call.id, call.id)))
             case _:
                 yield message
+
+
+def without_stale_thinking(request: Request) -> tuple[Request, str]:
+    """For Claude behind a gateway, which cannot be asked to drop it. Also the mark that the next reply is bound to."""
+    so_far, messages = sha256(repr((request.system, list(request.tools))).encode()), []
+    for message in request.messages:
+        if isinstance(message, Reply):
+            if message.native and message.native.get("bound_to") != so_far.hexdigest():
+                message = replace(message, native=None)
+            details: object = [(call.id, call.name, call.args) for call in message.calls], bool(message.native)
+        else:
+            details = [image.sha256 for image in message.images]
+        so_far.update(json.dumps([message.text, details], sort_keys=True).encode())
+        messages.append(message)
+    return replace(request, messages=messages), so_far.hexdigest()
 
 
 def _new_id(given: str, taken: set[str], *, keep: bool) -> str:

@@ -65,7 +65,7 @@ def import_jobs(
         storing.store(home, changed)
     if not dry_run:
         pruning.remove(home, going)
-    removed = {"action": "removed", "status": None, "next_run": None, "notes": [], "changes": {}}
+    removed: dict[str, Any] = {"action": "removed", "status": None, "next_run": None, "notes": [], "changes": {}}
     return home.env.mask(results + [{"name": job.name} | removed for job in going])
 
 

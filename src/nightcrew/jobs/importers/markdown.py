@@ -50,7 +50,8 @@ def read(home: Home, file: Path) -> ImportedJob:
 
 def write(folder: Path, entries: list[dict[str, Any]]) -> list[str]:
     """Returns what a person should look at."""
-    warnings, names = [], set()
+    warnings = []
+    names: set[str] = set()
     for entry in entries:
         options = paths.portable(entry, folder)
         stem = name = options.pop("name")
