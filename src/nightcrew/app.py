@@ -14,6 +14,7 @@ FEATURES = (
     "nightcrew.models.catalog:Models",
     "nightcrew.workdirs.feature:Workdirs",  # before the backends, which start in the folder that it may make
     "nightcrew.backends.feature:Backends",
+    "nightcrew.rehearsals.feature:Rehearsals",  # before anything that runs a command
     "nightcrew.external.agents.feature:OutsideAgents",
     "nightcrew.jobs.feature:Scheduling",
     "nightcrew.batch.feature:Batches",

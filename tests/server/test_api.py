@@ -194,6 +194,10 @@ def test_a_run_is_diffed_undone_and_forked(crew, still_api, model):
     assert "+Hello" in still_api.get(f"{url}/diff").json()["diff"]
     assert still_api.post(f"{url}/undo").json()["files"] == [{"path": "note.txt", "change": "deleted"}]
     assert still_api.post(f"{url}/fork", json={"at": 0}).json()["status"] == "queued"
+    crew("cron", "add", "--name", "j", "--schedule", "every 1h", "--prompt", "Go")
+    body = {"prompt": "Go", "rehearse": True}
+    for path in (f"{url}/fork", "/api/runs", "/api/jobs/j/run?rehearse=true"):
+        assert still_api.post(path, json=body).json()["rehearsal"]["would_ask"] == []
 
 
 def test_a_jobs_state_items_and_the_spend_are_served(api):

@@ -75,7 +75,7 @@ async def _prepare(session: Session, key: str, asked: ToolCall, started: bool) -
         if not started:
             await gate.check(session, key, call.name, call.args, changes=session.tools[call.name].effect != "read")
     except gate.DeniedError as denial:
-        _add_result(call, str(denial), error=True)
+        _add_result(call, str(denial), error=not isinstance(denial, gate.NotDoneError))
         return None
     except Failed as failure:
         _add_result(call, failure.error, error=True)  # committed with the run's end

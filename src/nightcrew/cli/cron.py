@@ -1,5 +1,6 @@
 """`cron`."""
 
+import shlex
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -23,7 +24,7 @@ from nightcrew.cli.common import (
     warn,
 )
 from nightcrew.cli.job_files import open_home
-from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, switch, taking, text
+from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, Rehearse, switch, taking, text
 from nightcrew.cli.watch import usd_in_words
 from nightcrew.delivery.routes import parse_routes
 from nightcrew.errors import UsageError
@@ -32,6 +33,7 @@ from nightcrew.jobs import jobs
 from nightcrew.jobs.jobs import Job
 from nightcrew.jobs.schedules import FORMS, parse_upcoming
 from nightcrew.runs import journal, lifecycle, owners, records
+from nightcrew.runs.executors import BuiltIn, Script
 from nightcrew.runs.tables import runs
 from nightcrew.units import format_duration, format_time, iso, parse_time, parse_zone
 
@@ -86,6 +88,8 @@ def add(
     announce(home, "Would add" if dry_run else "Added", job, json, saved=not dry_run, secret=not dry_run)
     _warn_of_what_would_fail(home, job)
     _say_what_it_must_ask(home, job)
+    if not dry_run and isinstance(job.spec.run.executor, BuiltIn | Script):
+        tell(f"Try it with no effects: nightcrew cron run {shlex.quote(job.name)} --rehearse")
 
 
 @app.command()
@@ -215,6 +219,7 @@ def show(name: Name, json: Json = False) -> None:
 @app.command("run")
 def run_now(
     name: Name,
+    rehearse: Rehearse = False,
     detach: Annotated[bool, typer.Option("--detach", help="Let it work in the background.")] = False,
     json: Json = False,
 ) -> None:
@@ -222,7 +227,7 @@ def run_now(
     from nightcrew.cli.run import see_through
 
     home = open_home()
-    see_through(home, jobs.start(home, name, background=detach), detach=detach, json=json)
+    see_through(home, jobs.start(home, name, background=detach, rehearse=rehearse), detach=detach, json=json)
 
 
 @app.command()

@@ -49,6 +49,9 @@ RUN_OPTIONS = {
     "max_cost": text("USD", "The most that the run and its subagents may spend."),
     "check": text("COMMAND", "The run succeeds only if this then exits 0. It gets the answer on stdin."),
 }
+Rehearse = Annotated[
+    bool, Option("--rehearse", help="Try it on a throwaway copy of the workdir, and send and save nothing.")
+]
 OUTPUT = {"output": text("ROUTES", "Where the result goes: log, memory, file:PATH, webhook:URL, notify:NAME.")}
 
 

@@ -8,7 +8,7 @@ import typer
 from nightcrew.app import open_home
 from nightcrew.cli.asking import attend
 from nightcrew.cli.common import Json, print_json, say, tell, text_or_stdin, warn
-from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking
+from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, Rehearse, taking
 from nightcrew.cli.stopping import work_then_report
 from nightcrew.cli.watch import Terminal, delivery_in_words, status_in_words, usage_in_words
 from nightcrew.config.fields import parse
@@ -26,12 +26,13 @@ Detach = Annotated[bool, typer.Option("--detach", help="Print the run's id, and 
 @taking(OUTPUT, RUN_OPTIONS)
 def run(
     prompt: Annotated[str, typer.Argument(help="What to do, or - to read it from stdin.")],
+    rehearse: Rehearse = False,
     detach: Detach = False,
     json: Json = False,
     **options: Any,
 ) -> None:
     """Run a prompt now. The answer goes to stdout, and progress to stderr."""
-    home = open_home()
+    home, options = open_home(), options | {"rehearse": rehearse}
     spec = parse(RunSpec, {"prompt": text_or_stdin(prompt), "cwd": str(Path.cwd()), "origin": Person(), **options})
     catalog.require_a_model(home, lifecycle.admit(home, spec))
     see_through(home, lifecycle.submit(home, spec, background=detach), detach=detach, json=json)
@@ -67,4 +68,8 @@ def report(home: Home, run: Run, *, json: bool, shown: str = "") -> int:
         (tell if status in ("sent", "suppressed") else warn)(words)
     if any(delivery["status"] == "pending" for delivery in described["deliveries"]):
         tell("A daemon goes on trying, and so does `nightcrew deliveries retry`.")
+    if run.spec.rehearse and run.finished and not json:
+        from nightcrew.cli.rehearsals import print_findings
+
+        print_findings(home, run, described["rehearsal"])
     return 0 if run.status in ("succeeded", "skipped") else 3 if run.waits_for_person else 1

@@ -22,7 +22,7 @@ from nightcrew.cli.common import (
     tell,
     text_or_stdin,
 )
-from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, taking, text
+from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, Rehearse, taking, text
 from nightcrew.cli.run import Detach, report, see_through
 from nightcrew.cli.run_files import files
 from nightcrew.cli.watch import Typewriter, delivery_in_words, log_lines, status_in_words, tree_in_words, usage_in_words
@@ -85,7 +85,7 @@ def _columns(home: Home, run: Run) -> tuple[str | None, ...]:
     return (
         run.id[:8] if run.id.isalnum() else run.id[:11],
         status_in_words(run.shown_status, run.reason),
-        run.job or (run.parent and f"↳ {run.parent[:8]}"),
+        run.job or (run.parent and f"↳ {run.parent[:8]}") or ("(rehearsal)" if run.spec.rehearse else None),
         short_time(iso(run.started_at or run.created_at, home.zone)),
     )
 
@@ -123,6 +123,10 @@ def show(run_id: RunId, json: Json = False) -> None:
         | {"delivery": "\n".join(map(delivery_in_words, described["deliveries"]))}
         | {"prompt": run.spec.prompt, "output": run.output}
     )
+    if run.spec.rehearse and run.finished:
+        from nightcrew.cli.rehearsals import print_findings
+
+        print_findings(home, run, described["rehearsal"])
 
 
 @app.command()
@@ -271,6 +275,7 @@ def fork(
     at: Annotated[
         int | None, typer.Option(metavar="N", help="How many of the model's replies to keep, with their results.")
     ] = None,
+    rehearse: Rehearse = False,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -281,7 +286,7 @@ def fork(
     if "output" in options:  # its paths start here, and not where the run was first asked for
         routes = resolve_routes(options["output"], RunSpec(cwd=str(Path.cwd())))
         options["output"] = ",".join(map(str, routes))
-    see_through(home, fork(home, run, at=at, background=False, **options), detach=False, json=json)
+    see_through(home, fork(home, run, at=at, rehearse=rehearse, background=False, **options), detach=False, json=json)
 
 
 @app.command(hidden=True)

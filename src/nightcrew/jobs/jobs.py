@@ -203,9 +203,11 @@ def remove(home: Home, name: str, *, sparing: str | None = None) -> Job:
     return job
 
 
-def start(home: Home, name: str, *, background: bool) -> Run:
+def start(home: Home, name: str, *, background: bool, rehearse: bool = False) -> Run:
     """A run outside the schedule. It passes no gate, is not retried, and does not count for --times."""
     job = find(home, name)
+    if rehearse:  # it passes the gates, as a due time would, and is no part of the job's history
+        return lifecycle.submit(home, job.run_spec(by_hand=True, **job.gates).but(rehearse=True), background=background)
     return lifecycle.submit(home, job.run_spec(by_hand=True), background=background, **job.stamp)
 
 

@@ -7,6 +7,7 @@ from functools import partial
 
 from sqlalchemy import RowMapping
 
+from nightcrew.backends.base import backend_of
 from nightcrew.documents import media_type
 from nightcrew.errors import UsageError
 from nightcrew.jobs import changes, commands, items, jobs, prompts, state
@@ -74,7 +75,9 @@ async def _previewed(session: Session, job: Job) -> tuple[list[str], list[Blob]]
     """What a run would take, which all stays new."""
     if waiting := items.next_in_line(session.home, job, items.WAITING):
         return _content(session, waiting)
-    found = (await Intake(session.home, job.id, job.spec).preview())[: 1 if job.spec.each else items.MOST_ITEMS]
+    intake = Intake(session.home, job.id, job.spec)
+    intake.source.backend = backend_of(session)
+    found = (await intake.preview())[: 1 if job.spec.each else items.MOST_ITEMS]
     files = [(data, media_type(data, name), name) for item in found for name, data in item.files]
     return [item.text for item in found], [session.journal.attach(*file) for file in files]
 

@@ -171,6 +171,8 @@ class _Evidence:
         if tool == READ and not self._workdir:  # another machine's file, whose times are not known here
             called = {entry.name for _, entry in self._entries() if isinstance(entry, ToolResult)}
             return called.isdisjoint((SHELL, *WRITES))
+        if tool == READ and self._session.spec.rehearse:  # it may have read a copy, which it could change
+            return self._in_files([args.get("path")], address)
         if tool == READ and self._workdir:
             return self._untouched(self._workdir / os.path.expanduser(str(args.get("path"))))  # noqa: PTH111
         if tool == SHELL:

@@ -37,6 +37,8 @@ class Verdict:
     subject: str = ""  # what `approve --always` would grant
     patterns: Sequence[str] = ()  # the wider globs that it could grant instead
     walls: Walls | None = None  # those that the call runs in
+    asking: Sequence[Act] = ()  # the acts that a rule would have to allow
+    leaks: Sequence[str] = ()  # how it could give a secret away
 
 
 class Rights:
@@ -130,7 +132,7 @@ async def judge(session: Session, rights: Rights, name: str, args: dict[str, Any
     if rights.persona.contained and args.get("outside"):  # even `git status` runs what a folder's files tell it to
         acts = [replace(act, changes=True) if isinstance(act, Command) and act.words else act for act in acts]
     verdicts = [rights.weigh(act, line, inside=standing.inside) for act in acts]
-    patterns = _patterns([act for act, one in zip(acts, verdicts, strict=True) if one.action is Action.ASK])
+    asking = [act for act, one in zip(acts, verdicts, strict=True) if one.action is Action.ASK]
     leaks = standing.leaks
     fetches = guarded and name == addresses.FETCH and not rights.allow(acts[0])
     if fetches and addresses.is_made_up(session, rights.persona, subject):
@@ -142,7 +144,7 @@ async def judge(session: Session, rights: Rights, name: str, args: dict[str, Any
     if rights.persona.contained and verdict.action is Action.ASK and (args.get("outside") or standing.shortfall):
         why = f"{why} It would run without walls. {standing.shortfall}".strip()
     subject = real.get(subject, subject) if name != SHELL else subject
-    return Verdict(verdict.action, why, subject, () if leaks else patterns, standing.walls)
+    return Verdict(verdict.action, why, subject, () if leaks else _patterns(asking), standing.walls, asking, leaks)
 
 
 def _patterns(asking: Sequence[Act]) -> list[str]:

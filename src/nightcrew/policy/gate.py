@@ -1,12 +1,13 @@
 """What an agent does around each tool call: `check` before it, and `record` with its result."""
 
-from typing import Any
+from typing import Any, Protocol, cast
 
 from nightcrew.policy import approvals, audit, containment, grants, notices, personas
 from nightcrew.policy.acts import READ, SHELL, WRITES
 from nightcrew.policy.approvals import Approval
-from nightcrew.policy.decision import Action, Rights, judge, subject_of
+from nightcrew.policy.decision import Action, Rights, Verdict, judge, subject_of
 from nightcrew.runs import records
+from nightcrew.runs.origins import JobSlot
 from nightcrew.runs.outcome import Failed, Parked
 from nightcrew.runs.session import Call, Session
 from nightcrew.runs.tools import ToolError, tool
@@ -15,6 +16,16 @@ from nightcrew.units import format_duration
 
 class DeniedError(ToolError):
     """The call may not run. The message is for the model, and the audit trail has the denial already."""
+
+
+class NotDoneError(DeniedError):
+    """A rehearsal has recorded the call in place of running it, which is no failure."""
+
+
+class StandIn(Protocol):
+    """What a rehearsal keeps in its session, to decide each call that is not denied."""
+
+    async def __call__(self, call: Call, asks: Verdict | None, /) -> None: ...
 
 
 async def check(session: Session, key: str, name: str, args: dict[str, Any], *, changes: bool = True) -> None:
@@ -30,23 +41,31 @@ async def check(session: Session, key: str, name: str, args: dict[str, Any], *, 
         with session.journal.transaction():
             record(session, key, name, args, "denied", verdict.why)
         raise DeniedError(f"Denied by policy, and not run. {verdict.why} Do not try to get round this.")
-    if name == approvals.QUESTION:  # it waits for a person anyway
-        return
+    if name == approvals.QUESTION and not session.spec.rehearse:  # it waits for a person anyway
+        return None
     containment.enclose(session, key, name, args, verdict.walls)
     place = "outside" if args.get("outside") and rights.persona.contained else None
     persona, workdir = grants.holder(rights.persona.id, session.spec, args.get("needs"), place), None
     if name in (SHELL, READ, *WRITES):
         workdir = grants.workdir_of(session.run.spec)
-    if _entry(session, key) is None:
+
+    async def is_allowed() -> bool:
         if verdict.action is Action.ALLOW:
-            return
-        scope = (home, persona, records.get(home, session.run.root).job_id, name)
+            return True
+        root = records.get(home, session.run.root)  # a rehearsal has its job's grants, and is not among its runs
+        job_id = root.job_id or (root.spec.origin.job if isinstance(root.spec.origin, JobSlot) else None)
+        scope = (home, persona, job_id, name)
         if grants.covers(*scope, verdict.subject, workdir):
-            return
-        if patterns := grants.patterns(*scope, workdir):  # judged as rules are, so that one covers no second command
-            wider = Rights(rights.persona, [*session.spec.allow, *patterns])
-            if (await judge(session, wider, name, args, changes)).action is Action.ALLOW:
-                return
+            return True
+        patterns = grants.patterns(*scope, workdir)  # judged as rules are, so that one covers no second command
+        wider = Rights(rights.persona, [*session.spec.allow, *patterns])
+        return bool(patterns) and (await judge(session, wider, name, args, changes)).action is Action.ALLOW
+
+    if session.spec.rehearse:
+        stand_in = cast(StandIn, session.kept[StandIn])
+        return await stand_in(Call(session, key, name, args), None if await is_allowed() else verdict)
+    if _entry(session, key) is None and await is_allowed():
+        return None
     details = {"why": verdict.why, "summary": subject_of(session, name, args), "subject": verdict.subject}
     approval = wait_for(
         session, key, name, args, **details, persona=persona, workdir=workdir, patterns=verdict.patterns
@@ -79,6 +98,8 @@ def wait_for(session: Session, key: str, name: str, args: dict[str, Any], **deta
 
 def record(session: Session, key: str, name: str, args: object, outcome: str, text: str = "") -> None:
     """Audit a call's end as executed, failed, invalid or unknown. Call it in the transaction of the call's result."""
+    if session.spec.rehearse:
+        return
     approval, failed = _entry(session, key), outcome != "executed"
     if approval:
         approvals.withdraw(session.home, session.run.id, key)

@@ -241,6 +241,30 @@ class WorktreeMade(Note, kind="worktree"):
     base: str  # the commit that the branch began at
 
 
+# In a rehearsal
+
+
+@dataclass
+class WouldAsk(Note, kind="would_ask"):
+    tool: str
+    subject: str
+    why: str
+    options: list[str] = field(default_factory=list)  # the run options under which it would not
+
+
+@dataclass
+class CallRecorded(Note, kind="call_recorded"):
+    """In place of being done."""
+
+    tool: str
+    args: dict[str, Any]
+
+
+@dataclass
+class NoWall(Note, kind="no_wall"):
+    """Commands and edits that change something were not run."""
+
+
 # A task for another agent, on this machine or another
 
 

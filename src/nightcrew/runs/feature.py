@@ -32,6 +32,7 @@ class Feature:
 
     # `admit`, `prepare`, `verify` and `release` are called only for runs with one of these.
     executors: tuple[type[Executor], ...] = (*ON_THIS_MACHINE, RemoteHost)
+    in_rehearsals = False  # whether `finished` and `turn_ended` are called for one, which must leave no trace
 
     def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
         """Its tools that such a run can use. `--tools` narrows them afterwards."""

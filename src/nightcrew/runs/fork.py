@@ -10,6 +10,7 @@ from nightcrew.runs import blobs, journal, lifecycle
 from nightcrew.runs.entries import (
     BackendUsed,
     BusDrained,
+    CallRecorded,
     Charge,
     Entry,
     FilesChanged,
@@ -18,11 +19,14 @@ from nightcrew.runs.entries import (
     ModelReply,
     Note,
     NotRecorded,
+    NoWall,
     SubagentParked,
     SubagentStarted,
     TurnEnd,
     UserMessage,
+    WallMet,
     WorktreeMade,
+    WouldAsk,
     every,
 )
 from nightcrew.runs.executors import BuiltIn
@@ -32,6 +36,7 @@ from nightcrew.runs.records import Run
 # What the original did, paid for or holds. The copy has only their words.
 _NOT_THE_COPYS = (
     *(BackendUsed, BusDrained, Charge, FilesChanged, ModelFault),
+    *(CallRecorded, NoWall, WallMet, WouldAsk),
     *(NotRecorded, SubagentParked, SubagentStarted, WorktreeMade),
 )
 

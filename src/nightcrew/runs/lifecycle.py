@@ -159,6 +159,8 @@ def settle(home: Home, run_id: str, outcome: Outcome) -> Run:
             return change(home, run_id, **columns | kept, wake_at=wake_at)
         run = change(home, run_id, **columns, wake_at=None, finished_at=time.time())
         for feature in features(home):
+            if run.stored_spec.get("rehearse") and not feature.in_rehearsals:
+                continue
             if not run.result:
                 feature.finished(home, run)
             feature.turn_ended(home, run)

@@ -31,6 +31,7 @@ def describe(home: Home, found: Sequence[Run]) -> list[dict[str, Any]]:
             **{key: run.stored_spec.get(key) for key in ("prompt", "persona", "backend")},
             **{key: iso(getattr(run, key), zone) for key in ("created_at", "due_at", "started_at", "finished_at")},
             "reply": run.result and _ending(last_turn(home, run)),
+            **({"rehearsal": {}} if run.stored_spec.get("rehearse") else {}),
             "retry": run.retry,
             "recovered": run.recovered,
             "tool_calls": run.tool_calls,

@@ -158,7 +158,7 @@ class Folder:
             try:
                 if version := version_of(path, self.copies):
                     tick = _TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS
-                    versions[path], stamps[path] = version, _stamp(status) if status.st_ctime_ns < began - tick else 0
+                    versions[path], stamps[path] = version, stamp(status) if status.st_ctime_ns < began - tick else 0
             except PermissionError:
                 self.unread.add(path)
         index.versions, index.stamps, self._unsaved = versions, stamps, True
@@ -185,7 +185,7 @@ class Folder:
                     folders += 1
                 else:
                     size += status.st_size
-                if old == _stamp(status):
+                if old == stamp(status):
                     same[path] = old
                 else:
                     changed.append((path, status))
@@ -239,5 +239,5 @@ class Folder:
                 draft.replace(self._cache / "index")
 
 
-def _stamp(status: os.stat_result) -> int:
+def stamp(status: os.stat_result) -> int:
     return hash((status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino))

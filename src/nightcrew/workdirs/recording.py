@@ -59,7 +59,8 @@ class Recorder:
     async def _take(self, file: Path | None, of_all: Callable[[Folder], Checkpoint]) -> Checkpoint | None:
         """A checkpoint that cannot be taken does not stop the run."""
         if not file and Path.home().resolve().is_relative_to(self._workdir):
-            return self._say(f"The workdir is your home folder or holds it, {ONLY_FILE_TOOLS}")
+            self._say(f"The workdir is your home folder or holds it, {ONLY_FILE_TOOLS}")
+            return None
 
         def take() -> Checkpoint:
             folder = self._folder = self._folder or Folder(self._session.home, self._workdir)
@@ -68,9 +69,10 @@ class Recorder:
         try:
             return await asyncio.to_thread(take)
         except TooLargeError as error:
-            return self._say(f"{error}, {ONLY_FILE_TOOLS}")
+            self._say(f"{error}, {ONLY_FILE_TOOLS}")
         except OSError as error:
-            return self._say(f"Some changes could not be recorded: {error.strerror}.")
+            self._say(f"Some changes could not be recorded: {error.strerror}.")
+        return None
 
     async def _write(self, found: list[Change], began: float, unread: set[str]) -> None:
         assert self._folder
@@ -92,7 +94,7 @@ class Recorder:
             self._session.journal.add(NotRecorded(text))
 
 
-def in_words(found: list[Change], workdir: str) -> str:
+def in_words(found: list[Change], workdir: str, verb: str = "Changed") -> str:
     names = [change.name(workdir) for change in [each for each in found if not each.is_folder] or found]
     more = f" and {len(names) - 3:,} more" if len(names) > 3 else ""
-    return f"Changed {one_line(', '.join(names[:3]), 200)}{more}."
+    return f"{verb} {one_line(', '.join(names[:3]), 200)}{more}."

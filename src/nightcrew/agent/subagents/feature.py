@@ -16,6 +16,8 @@ from nightcrew.runs.spec import RunSpec
 
 
 class Subagents(Feature):
+    in_rehearsals = True
+
     def tools(self, home: Home, spec: RunSpec) -> Sequence[Tool]:
         limits = home.config.limits
         return [spawn_subagent] if limits.subagents_per_run and tree.depth_of(spec) < limits.subagent_depth else []

@@ -74,7 +74,7 @@ class Enclosure:
         network = Network((), self.refused)
         if not walls.read_only:
             variables |= {name: str(tmp / name.lower()) for name in _CACHES}
-            if wall == "bubblewrap" or walls.hosts:
+            if (wall == "bubblewrap" and not walls.online) or walls.hosts:
                 network = await self.network(walls.hosts, apart=wall == "bubblewrap")
         with ExitStack() as held:
             self.watch(plan, mounts=wall == "bubblewrap")

@@ -24,6 +24,7 @@ class Walls:
     read_only: bool = False  # for known read-only commands: no writes and no sockets, but `ps` sees the machine
     search: tuple[Path, ...] = ()  # more places to look for .env files in
     shown_at: Path | None = None  # if `workdir` is a throwaway copy: its original, where bubblewrap shows it
+    online: bool = False  # under bubblewrap, it has the machine's own network
 
     @classmethod
     def of(cls, spec: RunSpec) -> "Walls":

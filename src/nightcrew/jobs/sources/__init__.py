@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from nightcrew.backends.base import Backend
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.registry import Registry
@@ -44,6 +45,7 @@ class Look:
 class Source(ABC):
     every = 900.0  # seconds between looks, for a job with no schedule
     local = False  # in a cluster, only the job's own machine can read it
+    backend: Backend | None = None  # a rehearsal lends its own, so that a command runs inside its walls
 
     def __init__(self, watch: Watch) -> None:
         """Raises UsageError if the address cannot work."""

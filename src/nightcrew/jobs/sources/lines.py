@@ -20,12 +20,13 @@ class Lines(Source):
     async def items(self, look: Look) -> AsyncIterator[Item]:
         home = self.watch.home
         spec = lifecycle.admit(home, self.watch.spec)
-        backend = backend_class(spec)(Tenant(home, spec, os.urandom(8).hex()))
+        backend = self.backend or backend_class(spec)(Tenant(home, spec, os.urandom(8).hex()))
         try:
             try:
                 done = await shell.run(backend, self.watch.address, tag="lines", limit=GATE_BYTES)
             finally:
-                await backend.close(final=True)
+                if not self.backend:
+                    await backend.close(final=True)
         except BackendError as error:
             raise NightcrewError(str(error)) from None
         if done.exit_code != 0:

@@ -60,9 +60,9 @@ def remove_job(home: Here, name: str) -> Json:
 
 
 @router.post("/{name}/run", status_code=201)
-def run_job(home: Here, name: str) -> Json:
+def run_job(home: Here, name: str, rehearse: bool = False) -> Json:
     """Start a run now, outside the schedule."""
-    return runs.described(home, jobs.start(home, name, background=True))
+    return runs.described(home, jobs.start(home, name, background=True, rehearse=rehearse))
 
 
 @router.post("/{name}/pause")

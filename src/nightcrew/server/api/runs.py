@@ -26,10 +26,12 @@ from nightcrew.workdirs.undo import undo
 
 BYTES = "application/octet-stream"
 router = routes("runs", "/api/runs")
-NewRun = Annotated[Json, Options("NewRun", fields_of(RunSpec, ["prompt"]) | RUN_FIELDS, ["prompt"])]
+NewRun = Annotated[Json, Options("NewRun", fields_of(RunSpec, ["prompt", "rehearse"]) | RUN_FIELDS, ["prompt"])]
 Reply = Annotated[Json, Options("Reply", {"text": fields_of(RunSpec, ["prompt"])["prompt"]}, ["text"])]
 
-NewFork = Annotated[Json, Options("NewFork", {"at": int} | fields_of(RunSpec, ["prompt", "model", "output"]))]
+NewFork = Annotated[
+    Json, Options("NewFork", {"at": int} | fields_of(RunSpec, ["prompt", "model", "output", "rehearse"]))
+]
 
 
 def _find(home: Here, id: str) -> Run:
