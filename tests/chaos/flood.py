@@ -77,7 +77,7 @@ class Flood:
         names = re.findall(r"item-\d+", asked.prompt.partition("</outside_data>")[0])
         count = int(found[1]) if (found := re.search(r"<job_state>\n(\d+)", asked.prompt)) else 0
         effect = call("shell_exec", command=f"echo {' '.join(names)} >> effects; sleep 0.05")
-        return [call("state_write", text=str(count + len(names))), effect, " ".join(names)][asked.turn]
+        return [call("state_write", text=str(count + len(names))), effect, " ".join(names)][min(asked.turn, 2)]
 
     def _arrive(self, number):
         name, work = f"item-{number}", self.crew.work

@@ -91,7 +91,7 @@ class Storm:
             self.tally["model errors"] += 1
             return random.Random(task).choice([error(500), error(429, Retry_After=1), Response(drops=True)])
         self.tally["thrifty calls" if is_thrifty(task) else "other calls"] += 1
-        if asked.turn == len(steps):
+        if asked.turn >= len(steps):  # it is asked again if all its calls were cut off
             return Say(f"Result {task}", usage=USAGE)
         if (step := steps[asked.turn]).endswith("spawn"):
             return Say(calls=call("spawn_subagent", prompt=f"Task {task}.child", timeout=3000).calls, usage=USAGE)
