@@ -2,7 +2,7 @@
 
 from nightcrew.agent.transcript import Transcript, shrunk, size_of
 from nightcrew.budget import metering
-from nightcrew.budget.meter import BudgetError
+from nightcrew.budget.meter import USUAL_REPLY, BudgetError
 from nightcrew.models import catalog, markup
 from nightcrew.models.request import ModelError, Request, UserText
 from nightcrew.runs.entries import Charge, Trim
@@ -26,7 +26,7 @@ async def sum_up(
         return None
     order = f"Write the notes now, in at most {share // 8} words, and nothing else."
     text = f"<conversation>\n{_conversation(transcript, trim, room - size_of(SYSTEM + order) - 100)}\n</conversation>"
-    request = Request(SYSTEM, [UserText(f"{text}\n\n{order}")], (), max_output)
+    request = Request(SYSTEM, [UserText(f"{text}\n\n{order}")], (), min(max_output, USUAL_REPLY))
     try:
         client = catalog.client(session.home, model)
         reply, _ = await metering.ask(session, model, client, request, size_of(SYSTEM + text + order), None)
