@@ -79,7 +79,9 @@ async def _previewed(session: Session, job: Job) -> tuple[list[str], list[Blob]]
     intake.source.backend = backend_of(session)
     found = (await intake.preview())[: 1 if job.spec.each else items.MOST_ITEMS]
     files = [(data, media_type(data, name), name) for item in found for name, data in item.files]
-    return [item.text for item in found], [session.journal.attach(*file) for file in files]
+    attached = [session.journal.attach(*file) for file in files]
+    session.journal.commit()  # they are read back before the first model call
+    return [item.text for item in found], attached
 
 
 def _content(session: Session, taken: Sequence[RowMapping]) -> tuple[list[str], list[Blob]]:
