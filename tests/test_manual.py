@@ -14,12 +14,27 @@ def test_the_reference_pages_are_fresh():
         assert path.read_text() == text, "Run `python -m docs.generate`."
 
 
-def test_every_page_is_listed_and_every_link_leads_somewhere():
-    readme = ROOT / "README.md"
-    for page in [readme, *ROOT.glob("docs/*.md")]:
-        assert page == readme or f"docs/{page.name}" in readme.read_text()
-        for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
+def test_every_page_is_in_the_index():
+    index = ROOT / "docs/README.md"
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"({page.name})" not in index.read_text()] == [index.name]
+
+
+def prose(page):
+    return re.sub(r"(?s)```.*?```", "", page.read_text())
+
+
+def anchors(page):
+    return [
+        re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"(?m)^#+ (.*)", prose(page))
+    ]
+
+
+def test_every_link_leads_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name} links to {name}"
+            assert not anchor or anchor in anchors(target), f"{page.name} links to {name}#{anchor}"
 
 
 def test_the_python_example_runs(crew, model):
