@@ -1,4 +1,5 @@
 import asyncio
+import fcntl
 import random
 import shutil
 from pathlib import Path
@@ -122,6 +123,14 @@ def test_subagents_and_scripts_are_recorded(crew, model):
     assert crew("runs", "undo", crew.json("run", "Go")["id"]).out.count("Removed") == 2
     crew("cron", "add", "--name", "s", "--schedule", "every 1h", "--script", "touch made")
     assert changed(crew, crew.json("cron", "run", "s")["id"]) == {"made": "added"}
+
+
+def test_a_program_that_embeds_us_keeps_its_file_locks(crew, model):
+    probe = f"{crew.python} -c \"import fcntl; fcntl.lockf(open('app.db', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)\""
+    with (crew.work / "app.db").open("w") as database:
+        fcntl.lockf(database, fcntl.LOCK_EX)
+        run = ran(crew, model, f"{probe} || touch locked")
+    assert changed(crew, run) == {"locked": "added"}
 
 
 def test_a_run_that_only_reads_takes_no_checkpoint(crew, model, git):

@@ -154,7 +154,11 @@ class Folder:
         versions = dict(index.versions)
         for path in index.stamps.keys() - stamps.keys():
             del versions[path]
+        ours = _open_for_writing()
         for path, status in changed:
+            if (status.st_dev, status.st_ino) in ours:
+                self.unread.add(path)
+                continue
             try:
                 if version := version_of(path, self.copies):
                     tick = _TICK_NS if status.st_ctime_ns % 10**9 else _COARSE_TICK_NS
@@ -237,6 +241,17 @@ class Folder:
                 draft = self.copies / f"draft.{os.urandom(8).hex()}"
                 draft.write_bytes(marshal.dumps(tuple(vars(self._index).values())))
                 draft.replace(self._cache / "index")
+
+
+def _open_for_writing() -> set[tuple[int, int]]:
+    """By this process, such as the SQLite file of a program that embeds us. Reading one would drop its locks."""
+    found = set()
+    for descriptor in map(int, os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ()):
+        with suppress(OSError):
+            if fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE != os.O_RDONLY:
+                status = os.fstat(descriptor)
+                found.add((status.st_dev, status.st_ino))
+    return found
 
 
 def stamp(status: os.stat_result) -> int:
