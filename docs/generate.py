@@ -26,7 +26,10 @@ def commands():
     root = typer.main.get_command(app)
     context = typer.Context(root)
     shared = [option for option in root.get_command(context, "run").params if option.name in RUN_OPTIONS]
-    yield from ("# Commands", NOTICE, "`--json` prints one JSON value. `--debug` shows a traceback with an error.")
+    yield from ("# Commands", NOTICE)
+    yield "This page lists every command and option. Type each after `nightcrew`, and add `--help` to see its entry:"
+    yield "```sh\nnightcrew runs list --status failed --json\n```"
+    yield "`--json` prints one JSON value. `--debug` shows a traceback with an error."
     yield from ("## Run options", options_table(shared, context))
     for title, section in SECTIONS.items():
         yield f"## {title}"
@@ -59,6 +62,8 @@ def options_table(options, context):
 
 def settings():
     yield from ("# Settings", NOTICE)
+    yield "This page lists every key of `config.yaml`. A dot stands for nesting, so `budget.daily_usd` is written:"
+    yield "```yaml\nbudget:\n  daily_usd: 10\n```"
     yield (
         "`config.yaml` is in the home: `$NIGHTCREW_HOME`, else `~/.nightcrew`. Any value may name a variable of the "
         "environment or of the home's `.env`, as `${NAME}`; quote it inside `{ }`. A running daemon reads a change at "
@@ -67,8 +72,8 @@ def settings():
     )
     yield (
         "An unknown key, a setting with no value and an amount with a separator are refused with their line; `null` "
-        "leaves a setting out. Until the file is mended, only commands that stop or show things work. They use what "
-        "can be made out of it, and never guess at the database."
+        "leaves a setting out. Until the file is fixed, only commands that stop or show things work. They use the "
+        "settings that can still be read, and never guess which database is meant."
     )
     yield table(["Key", "Default", "Meaning"], keys_of(Config, ""))
 
