@@ -20,6 +20,12 @@ def test_a_pdf_comes_in_pages():
     assert read(book, first=4) == ["(the file ends at page 3)"]
 
 
+def test_a_pdf_gives_the_addresses_behind_its_words():
+    address = "https://example.com/pay?id=7"
+    assert read(pdf("Pay now\nor later", link=address)) == ["Pay now\nor later", f"[Pay now]({address})"]
+    assert read(pdf(address, link=address)) == [address]
+
+
 def test_a_scanned_page_comes_as_an_image():
     [page] = read(picture("PDF", (850, 1100)), "scan.pdf")
     assert (page.name, opened(page.data).getpixel((400, 400))[0] > 240) == ("scan.pdf, page 1", True)

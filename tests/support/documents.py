@@ -26,12 +26,16 @@ def images_in(asked):
     return [opened(base64.b64decode(part["image_url"]["url"].split(",")[1])) for part in parts if "image_url" in part]
 
 
-def pdf(*pages, trailer=""):
+def pdf(*pages, trailer="", link=""):
+    """`link` lies behind the first line of each page."""
+    annots = link and f"/Annots[<</Subtype/Link/Rect[50 748 300 760]/A<</S/URI/URI({link})>>>>]"
     objects = ["<</Type/Catalog/Pages 2 0 R>>", "", "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>"]
     for page in pages:
         drawn = f"BT /F 10 Tf 12 TL 50 750 Td {''.join(f'({line}) Tj T* ' for line in page.splitlines())}ET"
         objects.append(f"<</Length {len(drawn)}>>stream\n{drawn}\nendstream")
-        objects.append(f"<</Type/Page/Parent 2 0 R/Contents {len(objects)} 0 R/Resources<</Font<</F 3 0 R>>>>>>")
+        objects.append(
+            f"<</Type/Page{annots}/Parent 2 0 R/Contents {len(objects)} 0 R/Resources<</Font<</F 3 0 R>>>>>>"
+        )
     kids = " ".join(f"{5 + 2 * index} 0 R" for index in range(len(pages)))
     objects[1] = f"<</Type/Pages/Count {len(pages)}/Kids[{kids}]/MediaBox[0 0 612 792]>>"
     body, table = "%PDF-1.4\n", f"xref\n0 {len(objects) + 1}\n0000000000 65535 f \n"

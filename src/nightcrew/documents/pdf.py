@@ -1,6 +1,7 @@
 """PDF: a page's text, and its picture where the text is not the whole of it."""
 
-from collections.abc import Callable
+import ctypes
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import pypdfium2 as pdfium  # type: ignore[import-untyped]
@@ -29,8 +30,23 @@ def _page(document: pdfium.PdfDocument, index: int, name: str) -> list[Content]:
 
         picture = page.render(scale=scale_for(*page.get_size())).to_pil()
         parts.append(fitted(picture, f"{name}, page {index + 1}"))
+    if links := dict.fromkeys(f"[{words}]({to})" for words, to in _links(document, page) if to not in text):
+        parts.append("\n".join(links))
     page.close()
     return parts or ["(blank page)"]
+
+
+def _links(document: pdfium.PdfDocument, page: pdfium.PdfPage) -> Iterator[tuple[str, str]]:
+    """An address behind words, such as "Pay now", is no part of the page's text."""
+    raw, text = pdfium.raw, page.get_textpage()
+    at, link, box = ctypes.c_int(), raw.FPDF_LINK(), raw.FS_RECTF()
+    while raw.FPDFLink_Enumerate(page, at, link):
+        action = raw.FPDFLink_GetAction(link)
+        if (size := raw.FPDFAction_GetURIPath(document, action, None, 0)) > 1:
+            raw.FPDFAction_GetURIPath(document, action, address := ctypes.create_string_buffer(size), size)
+            raw.FPDFLink_GetAnnotRect(link, box)
+            words = text.get_text_bounded(box.left, box.bottom, box.right, box.top)
+            yield " ".join(words.split()), address.value.decode(errors="replace")
 
 
 def _is_filled_in(document: pdfium.PdfDocument, page: pdfium.PdfPage) -> bool:
