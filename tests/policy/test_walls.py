@@ -209,6 +209,16 @@ def test_a_refusal_names_the_wall_and_the_log_names_the_option(crew, model, worl
     )
 
 
+def test_the_log_names_a_local_server_and_never_offers_the_whole_home(crew, world, tmp_path):
+    put_up(crew, "bubblewrap")
+    world.script("curl -sS EVIL/", "curl -fsS NAMED/; echo NAMED; false", "mkdir ~/'my notes'")
+    run = world.run("--persona", "builder", "--allow-host", world.named, "--allow-write", "~/unmade")
+    log = crew("runs", "logs", run["id"]).out
+    assert re.findall(r"--allow-host ([\d.:]+)", log) == [world.names["EVIL_HOST"]]
+    assert re.findall(r"--allow-write ([^`]+)", log) == [f"'{tmp_path}/user/my notes'"]
+    assert f"{tmp_path}/user/unmade, though it is allowed: it does not exist" in log
+
+
 @pytest.mark.parametrize("wall", WALLS)
 @pytest.mark.parametrize("named", [["--allow-read", "~/.ssh/id_ed25519"], ["--allow", "read_file(~/.ssh/id*)"]])
 def test_what_the_user_names_is_read(crew, model, world, wall, named):

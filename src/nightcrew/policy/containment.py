@@ -47,6 +47,9 @@ async def put_up(session: Session, persona: Persona) -> None:
         if not session.resumed:
             session.journal.note(f"Commands that change things will ask. {why}")
         return
+    for path in () if session.resumed else walls.write:
+        if not path.exists():
+            session.journal.note(f"Commands cannot write {path}, though it is allowed: it does not exist. Make it.")
     session.instructions.append(INSTRUCTIONS.format(hosts=", ".join(walls.hosts) or "no host"))
     if backend := local_backend(session):
         backend.walls["check"] = walls

@@ -4,15 +4,18 @@ import asyncio
 import os
 import platform
 import re
+import shlex
 import sys
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+import psutil
+
 from nightcrew.backends.base import Completed, Tenant
-from nightcrew.backends.walls import bubblewrap, hooks, landlock, private, seatbelt, seccomp
+from nightcrew.backends.walls import bubblewrap, hooks, hosts, landlock, private, seatbelt, seccomp
 from nightcrew.backends.walls.network import Network
 from nightcrew.backends.walls.plan import Plan, Surveyor, Walls
 from nightcrew.errors import NightcrewError
@@ -22,8 +25,11 @@ from nightcrew.runs.entries import WallMet, every
 Kind = Literal["bubblewrap", "landlock", "sandbox-exec"]
 NO_WALL = "This machine offers no wall. Install bubblewrap, and see `nightcrew doctor`."
 _CACHES = ("XDG_CACHE_HOME", "npm_config_cache", "GOMODCACHE", "GOCACHE", "UV_CACHE_DIR", "PIP_CACHE_DIR")
-_PATH_IN_A_MESSAGE = re.compile(r"(?<![\w.])(?:\.\.?|~)?/[^\s:'\"\u2019`]+")
+_PATH_IN_A_MESSAGE = re.compile(  # in quotes, it may hold spaces
+    r"(?<=['\"\u2018])(?:\.\.?|~)?/[^'\"\u2019]+(?=['\"\u2019])|(?<![\w.])(?:\.\.?|~)?/[^\s:'\"\u2019`]+"
+)
 _NO_NETWORK = re.compile(r"(?i)network is unreachable|resolve host|name resolution|(socket|connect).*not permitted")
+_LOCAL_PORT = re.compile(r"\b(localhost|127\.0\.0\.1)\W{1,4}(?:port\W)?(\d{2,5})\b")
 
 
 def kind(home: Home) -> Kind | None:
@@ -36,6 +42,16 @@ def kind(home: Home) -> Kind | None:
     if wanted in ("auto", "bubblewrap") and bubblewrap.works():
         return "bubblewrap"
     return "landlock" if wanted in ("auto", "landlock") and landlock.version() else None
+
+
+def _kept_from(walls: Walls, said: str) -> list[str]:
+    """The servers of this machine that a command's output names, and that to it looked as if they were down."""
+    mentioned = {int(port): name for name, port in _LOCAL_PORT.findall(said)}
+    if unnamed := mentioned.keys() - hosts.local_ports(walls.hosts):
+        with suppress(psutil.Error):
+            served = {one.laddr[1] for one in psutil.net_connections("tcp") if one.status == "LISTEN" and one.laddr}
+            return [f"{mentioned[port]}:{port}" for port in sorted(unnamed & served)]
+    return []
 
 
 @dataclass(frozen=True)
@@ -90,13 +106,13 @@ class Enclosure:
                 prefix = (landlock if wall == "landlock" else seatbelt).command(plan, self.scratch, network.ports)
             yield Launch([*network.entrance, *prefix], variables | network.variables, descriptors)
 
-    async def network(self, hosts: tuple[str, ...], *, apart: bool) -> Network:
+    async def network(self, named: tuple[str, ...], *, apart: bool) -> Network:
         async with self._opening:
-            if hosts not in self._networks:
-                network = Network(hosts, self.refused)
+            if named not in self._networks:
+                network = Network(named, self.refused)
                 await network.open(apart=apart)
-                self._networks[hosts] = network
-        return self._networks[hosts]
+                self._networks[named] = network
+        return self._networks[named]
 
     def watch(self, plan: Plan, *, mounts: bool = True) -> None:
         """What `mounts` guard is left alone: if that changes, the user has changed it."""
@@ -126,16 +142,20 @@ class Enclosure:
             self._met("The walls hid a private file. Read it by name, which asks.", "--allow-read PATH")
         if _NO_NETWORK.search(said) and done.exit_code:
             self._met("Inside the walls only named hosts are reached, through $HTTPS_PROXY.", "--allow-host HOST")
+        if (done.exit_code or "refused" in said.lower()) and not walls.online:
+            for address in _kept_from(walls, said):
+                self.refused(address)
         for line in re.findall(r"(?im)^.*(?:read-only file system|permission denied|resource busy).*$", said)[:3]:
             named = _PATH_IN_A_MESSAGE.findall(line)
             path = (walls.workdir / os.path.expanduser(named[-1])).resolve() if named else None  # noqa: PTH111
             if re.search(r"\.git/(hooks|config)", line):
                 self._met("The walls keep git's hooks and config as they are.", None)
             elif path and (private.by_name(str(path)) or path in private.stores(self._tenant.home.path)):
-                self._met(f"The walls hide {path}, which is private.", f"--allow-read {path}")
+                self._met(f"The walls hide {path}, which is private.", shlex.join(["--allow-read", str(path)]))
             elif path and not walls.read_only and not private.within(path, [walls.workdir, *walls.write]):
                 text = f"The walls let commands write only the workdir and $TMPDIR, not {path}."
-                self._met(text, f"--allow-write {path.parent}")
+                too_wide = private.within(Path.home().resolve(), [path.parent])
+                self._met(text, shlex.join(["--allow-write", str(path if too_wide else path.parent)]))
 
     def _met(self, text: str, option: str | None) -> None:
         if session := self._tenant.session:
