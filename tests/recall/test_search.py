@@ -108,6 +108,16 @@ def test_an_agent_recalls_only_its_own_memorys_runs(crew, model):
     (crew.path / "personas" / "default.toml").unlink()
     assert crew("run", "What did you find?", "--persona", "read-only").code == 0
     found, read, *refused = model.last.results
-    assert (found.count("Run "), own in found, found.endswith("\nThe pelican costs 40.")) == (1, True, True)
+    assert (found.count("Run "), own in found, "\nThe pelican costs 40.\n" in found) == (1, True, True)
     assert read.endswith("succeeded)\n\nPrompt: Price it\n\nResult: The pelican costs 40.")
     assert [text[:6] for text in refused] == ["No run"] * 2
+
+
+def test_the_marks_around_outside_data_are_not_found_or_shown(crew, model):
+    crew("cron", "add", "--name", "j", "--watch", "lines:echo Ferry strike", "--backfill", "--prompt", "Sum up")
+    crew("cron", "run", "j")
+    assert [run["snippet"] for run in crew.json("runs", "search", "ferry")] == ["Sum up Ferry strike"]
+    assert ids(crew, "instruction") == []
+    model.follows(call("history_search", query="ferry"), "Done.")
+    crew("run", "Recall")
+    assert model.last.results[0].startswith("<outside_data")

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 
 from nightcrew.errors import NotFoundError
 from nightcrew.home import Home
+from nightcrew.jobs.prompts import as_outside_data
 from nightcrew.memory.store import DEFAULT
 from nightcrew.recall import index, search
 from nightcrew.runs import records
@@ -21,7 +22,8 @@ def history_search(caller: Caller, query: str) -> str:
     """Find past runs that hold all these words."""
     found = search.search(caller.home, query, memory=caller.spec.memory or DEFAULT, limit=MATCHES)
     listed = [f"{_heading(caller.home, match.run)}\n{match.snippet}" for match in found]
-    return "\n\n".join(listed) or "No past run holds all of these words."
+    # A snippet may be cut from a feed or a mail that the run was given.
+    return as_outside_data("\n\n".join(listed), "past runs") if listed else "No past run holds all of these words."
 
 
 @tool("read")

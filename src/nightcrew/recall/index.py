@@ -5,6 +5,7 @@ from typing import Any
 from sqlalchemy import Column, Connection, Integer, Table, bindparam, event, select
 
 from nightcrew.home import Home
+from nightcrew.jobs.prompts import unmarked
 from nightcrew.memory.store import DEFAULT
 from nightcrew.runs.entries import UserMessage
 from nightcrew.runs.records import Run
@@ -67,7 +68,7 @@ def add_turn(home: Home, run: Run) -> None:
     said = home.db.rows(_MESSAGES, {"run_id": run.id, "after": row["seq"]})
     texts = [run.output, run.error, *(each["data"]["text"] for each in said if not each["data"].get("repair"))]
     texts += [] if old else [run.stored_spec.get("prompt"), run.stored_spec.get("script")]
-    found = words.of_texts(texts) + words.of_stored(row["words"])
+    found = words.of_texts(unmarked(text) for text in texts if text) + words.of_stored(row["words"])
     status = run.result["status"] if run.result and run.is_commissioned else run.status
     row["words"] = words.as_stored(
         found, memory=namespace(run.stored_spec), status=status, job=run.job, job_id=run.job_id

@@ -10,6 +10,7 @@ from sqlalchemy import RowMapping, Select, column, select, table, text
 
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
+from nightcrew.jobs.prompts import unmarked
 from nightcrew.jobs.tables import jobs
 from nightcrew.recall.index import position, run_words
 from nightcrew.recall.snippets import snippet
@@ -61,7 +62,7 @@ def search(
     newest = _on_postgres if home.db.dialect.engine.name == "postgresql" else _on_sqlite
     page = [Run.of(row) for row in newest(home, found, wanted | dict.fromkeys(tags, False), range(start, end), limit)]
     said = conversations(home, page)
-    return [Match(run, snippet([text for _, text in reversed(said[run.id])], query)) for run in page]
+    return [Match(run, snippet([unmarked(text) for _, text in reversed(said[run.id])], query)) for run in page]
 
 
 def _on_sqlite(home: Home, found: Select[Any], wanted: dict[str, bool], ids: range, limit: int) -> Sequence[RowMapping]:
