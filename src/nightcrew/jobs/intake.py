@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, select
 
-from nightcrew.errors import NightcrewError, StoreError, UsageError
+from nightcrew.errors import NightcrewError, StoreError
 from nightcrew.home import Home
 from nightcrew.jobs.sources import Item, Look
 from nightcrew.jobs.spec import JobSpec, open_source
@@ -76,12 +76,9 @@ class Intake:
         return list(found.values())
 
     def baseline(self) -> Baseline:
-        """Blocks, so call it outside a transaction. Raises UsageError."""
-        try:
-            with ThreadPoolExecutor() as thread:  # the caller may have an event loop of its own
-                return thread.submit(asyncio.run, self._baseline()).result()
-        except SourceDownError as error:
-            raise UsageError(f"{error} Mend that, or add --backfill: all that it lists then counts as new.") from None
+        """Blocks, so call it outside a transaction. Raises SourceDownError."""
+        with ThreadPoolExecutor() as thread:  # the caller may have an event loop of its own
+            return thread.submit(asyncio.run, self._baseline()).result()
 
     def begin(self, baseline: Baseline) -> None:
         with self._home.db.write():

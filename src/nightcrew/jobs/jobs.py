@@ -16,7 +16,7 @@ from nightcrew.budget import ledger
 from nightcrew.config.fields import parse
 from nightcrew.errors import ConflictError, UsageError, unknown
 from nightcrew.home import Home
-from nightcrew.jobs.intake import Baseline, Intake, backfill
+from nightcrew.jobs.intake import Baseline, Intake, SourceDownError, backfill
 from nightcrew.jobs.schedules import Schedule, parse_schedule, parse_upcoming
 from nightcrew.jobs.spec import DEFAULTS, JobSpec, anchored, build, check_runnable, leader_in, led_by
 from nightcrew.jobs.tables import jobs as jobs
@@ -117,7 +117,7 @@ def draft(home: Home, *, paused: bool = False, conversation: str | None = None, 
 
 def add(home: Home, **options: Any) -> Job:
     """Takes what `draft` does."""
-    baseline = _baseline(home, draft(home, **options).spec) if options.get("watch") else None
+    baseline = _required_baseline(home, draft(home, **options).spec) if options.get("watch") else None
     with home.db.write():
         job = draft(home, **options)
         home.db.execute(jobs.insert(), row_of(job))
@@ -133,7 +133,7 @@ def edit(home: Home, name: str, /, *, paused: bool | None = None, **options: Any
     if options.get("watch"):
         stored = find(home, name).stored_spec
         if (spec := build(home, stored, anchored(options))).watch != stored.get("watch"):
-            baseline = _baseline(home, spec)
+            baseline = _required_baseline(home, spec)
     with home.db.write():
         old, now = find(home, name), time.time()
         spec = build(home, old.stored_spec, anchored(options))
@@ -162,14 +162,22 @@ def _baseline(home: Home, spec: JobSpec) -> Baseline | None:
     return None if spec.backfill or afar else Intake(home, "", spec).baseline()
 
 
+def _required_baseline(home: Home, spec: JobSpec) -> Baseline | None:
+    try:
+        return _baseline(home, spec)
+    except SourceDownError as error:
+        anyway = "If it is only down for now, --backfill saves the job, and all that it lists later counts as new."
+        raise UsageError(f"{error}\nNothing was saved. {anyway}") from None
+
+
 def begin_watching(home: Home) -> Iterator[str]:
     """Take the first look for the jobs that were stored without one, and say what failed."""
     for job in where(home, jobs.c.watch.is_not(None)):
         try:
             if not (intake := Intake(home, job.id, job.spec)).has_begun() and (baseline := _baseline(home, job.spec)):
                 intake.begin(baseline)
-        except UsageError as error:
-            yield f"Job {job.name} will count as seen what its source lists when it can first be read. {error}"
+        except (SourceDownError, UsageError) as error:
+            yield f"Job {job.name}: {error}\nWhat it lists when it can first be read will count as seen."
 
 
 def pause(home: Home, name: str) -> Job:
