@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import text
 
 from nightcrew.config.environment import Environment
-from nightcrew.config.load import Loaded, load
+from nightcrew.config.load import Loaded, Texts, load
 from nightcrew.config.settings import Config
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.locks import is_locked
@@ -23,8 +23,13 @@ log = logging.getLogger(__name__)
 
 
 class Home:
-    def __init__(self, path: Path, features: Sequence[str], *, lenient: bool = False) -> None:
-        """A lenient home opens with what can be made out of a wrong config.yaml. It is only to stop or show things."""
+    def __init__(
+        self, path: Path, features: Sequence[str], *, lenient: bool = False, earlier: Texts | None = None
+    ) -> None:
+        """A lenient home opens with what can be made out of a wrong config.yaml. It is only to stop or show things.
+
+        A process that goes on with another's work is given that one's settings, as the `earlier` ones.
+        """
         try:
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -33,8 +38,13 @@ class Home:
         self.wakeup = Wakeup(path / "daemon.wakeup")
         self.feature_names, self._lenient = tuple(features), lenient
         self._sources = (path / "config.yaml", path / ".env", path / "server.token")
-        self._stamp, self._was_configured = self._current_stamp(), False
-        self._loaded = self._load()
+        self._stamp, self._was_configured = self._current_stamp(), bool(earlier and earlier.config)
+        try:
+            self._loaded = self._load()
+        except UsageError:
+            if earlier is None:
+                raise
+            self._loaded = load(*self._sources, earlier)
 
     @property
     def config(self) -> Config:
@@ -43,6 +53,11 @@ class Home:
     @property
     def env(self) -> Environment:
         return self._fresh().env
+
+    @property
+    def texts(self) -> Texts:
+        """Those of the settings in force."""
+        return self._fresh().texts
 
     @property
     def fault(self) -> str | None:

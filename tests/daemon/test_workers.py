@@ -4,11 +4,14 @@ import os
 import signal
 import stat
 import sys
+from pathlib import Path
 
 import psutil
 import pytest
 
-from tests.support.crew import eventually, is_running, written
+from nightcrew.runs import handover, lifecycle, records
+from nightcrew.runs.spec import RunSpec
+from tests.support.crew import eventually, is_running, prelude, written
 from tests.support.model import call
 
 HOLD = call("shell_exec", command="echo x >> effects; echo $$ > pid; sleep 600")
@@ -118,3 +121,36 @@ def test_a_daemon_with_other_code_is_not_handed_a_run(crew, model):
     crew.spawn("run", "Go")
     assert held(crew) not in family(daemon)
     crew("runs", "cancel", crew.run_with("running")["id"])
+
+
+def test_a_daemon_with_other_rights_is_not_handed_a_run(monkeypatch):
+    before = handover.greeting()
+    monkeypatch.setattr(os, "getgroups", lambda: [64_999])
+    assert handover.greeting() != before
+
+
+@pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("modle: x\n")], ids=["gone", "broken"])
+def test_new_workers_have_the_daemons_settings_while_the_file_is_no_good(crew, model, spoil):
+    crew.configure(daemon={"rest_after": "1s"}, budget={"daily_usd": 0})
+    daemon, home = crew.daemon(), crew.home
+    eventually(lambda: not family(daemon))
+    spoil(crew.path / "config.yaml")
+    run = lifecycle.submit(home, RunSpec(prompt="Go"))
+    eventually(lambda: records.get(home, run.id).finished)
+    assert (records.get(home, run.id).reason, model.requests) == ("budget", [])
+
+
+def test_where_no_fork_is_safe_each_worker_is_a_fresh_process(crew, model):
+    model.follows(HOLD, "Done.")
+    as_on_macos = crew.work / "as_on_macos.py"
+    as_on_macos.write_text("import os, nightcrew.daemon.children as it\nit.MAY_FORK = False\ndel os.fork\n")
+    daemon = crew.daemon(env=prelude(as_on_macos))
+    crew("run", "Go", "--detach")
+    command = held(crew)
+    [worker] = psutil.Process(daemon.pid).children()
+    worker.kill()
+    assert (crew.run_with("succeeded")["output"], is_running(command)) == ("Done.", False)
+    left = family(daemon)
+    daemon.terminate()
+    assert (daemon.wait(60), (crew.path / "sockets").exists()) == (0, False)
+    eventually(lambda: not any(map(is_running, left)))

@@ -53,6 +53,7 @@ async def in_worker(worker: Everything) -> AsyncIterator[None]:
             if batch.id not in hosted and operations.is_here(home, batch):
                 scope = BatchItems(home, batch.id, sends=False)
                 hosted[batch.id] = scope, asyncio.create_task(host(scope))
+                worker.stay_awake()
         return None
 
     looking = asyncio.create_task(home.wakeup.repeat(look))

@@ -16,15 +16,25 @@ _NULL = "tag:yaml.org,2002:null"
 _OF_THE_DATABASE = re.compile(r"(?im)^[^#\n]*(database|postgres\S*://|db_url)")
 
 
+class Texts(NamedTuple):
+    """What config.yaml and .env hold."""
+
+    config: str
+    dotenv: str
+
+
 class Loaded(NamedTuple):
     config: Config
     env: Environment
+    texts: Texts
     fault: str | None = None  # with one, `config` is only what could be made out
 
 
-def load(config_path: Path, dotenv_path: Path, token_path: Path) -> Loaded:
-    text = read_text(config_path) if config_path.exists() else ""
-    variables, fault = _read_dotenv(dotenv_path) if dotenv_path.exists() else ({}, None)
+def load(config_path: Path, dotenv_path: Path, token_path: Path, texts: Texts | None = None) -> Loaded:
+    """`texts` stand in for the first two files."""
+    texts = texts or Texts(*(read_text(path) if path.exists() else "" for path in (config_path, dotenv_path)))
+    text = texts.config
+    variables, fault = _read_dotenv(texts.dotenv, dotenv_path) if texts.dotenv else ({}, None)
     variables |= {"NIGHTCREW_TOKEN": token_path.read_text().strip()} if token_path.exists() else {}
     try:
         document = parse_yaml(text, config_path, blank=BLANK)
@@ -41,7 +51,7 @@ def load(config_path: Path, dotenv_path: Path, token_path: Path) -> Loaded:
             raw = _without(raw, error.path, error.meant) or {}
     if fault and "database_url" not in config.model_fields_set and _OF_THE_DATABASE.search(_own_lines(text, raw)):
         config = config.model_copy(update={"database_url": Unknown(f"{fault} So the database is not known.")})
-    return Loaded(config, environment, fault)
+    return Loaded(config, environment, texts, fault)
 
 
 def _blocks(text: str) -> list[str]:
@@ -128,12 +138,12 @@ def line_of(node: Any, path: tuple[str | int, ...]) -> int:
     return line + 1
 
 
-def _read_dotenv(path: Path) -> tuple[dict[str, str], str | None]:
+def _read_dotenv(text: str, path: Path) -> tuple[dict[str, str], str | None]:
     """The variables, and the first line that would be lost or misread. It is not quoted, as it may hold a secret."""
     from dotenv import dotenv_values
     from dotenv.parser import parse_stream
 
-    text, good, faults = read_text(path), [], []
+    good, faults = [], []
     for entry in parse_stream(StringIO(text)):
         written, line = entry.original
         place = f"{path}:{line + written.count(chr(10), 0, len(written) - len(written.lstrip()))}"

@@ -1,6 +1,7 @@
 """The daemon's child processes. Each is started by the first caller of its socket, and exits when it has been idle."""
 
 import asyncio
+import json
 import logging
 import os
 import signal
@@ -11,16 +12,19 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NoReturn
 
-from nightcrew.app import open_home
+from nightcrew.app import FEATURES
+from nightcrew.config.load import Texts
 from nightcrew.daemon.logs import keep_log
 from nightcrew.home import Home
 
 CLEAN_UP_SECONDS = 5.0  # what a child gets once the daemon has gone
 RESTART_PAUSE = 1.0
+# macOS's own libraries, such as those that find proxies and certificates, crash in a fork that does not exec.
+MAY_FORK = sys.platform != "darwin"
 
 log = logging.getLogger(__name__)
 
@@ -49,30 +53,32 @@ async def readable(source: socket.socket) -> None:
 
 
 async def start_on_demand(home: Home, module: str, listener: socket.socket, *lifelines: Lifeline, echo: bool) -> None:
-    """Run `module` whenever someone connects and it is not running. It finds its sockets with `Child.this`."""
+    """Run `module` whenever someone connects and it is not running."""
     while True:
         await readable(listener)
-        files = [listener.fileno(), *(lifeline.theirs.fileno() for lifeline in lifelines)]
-        command = [sys.executable, "-P", "-m", module, str(home.path), str(os.getpid()), str(echo), *map(str, files)]
-        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=files, cwd="/", start_new_session=True)
-        if code := await _exit_code(process):
+        if code := await start(home, module, listener, *lifelines, echo=echo):
             log.error("%s exited with status %s, and is started again when needed.", module, code)
             await asyncio.sleep(RESTART_PAUSE)
 
 
-async def _exit_code(process: subprocess.Popen[bytes]) -> int:
-    """asyncio's own subprocesses are killed when their loop closes, and a child must get its time to clean up."""
+def start(home: Home, module: str, given: socket.socket, *lifelines: Lifeline, echo: bool) -> asyncio.Future[int]:
+    """Start `module`, which finds what it is given with `Child.this`. Returns its exit code to come.
+
+    asyncio's own subprocesses are killed when their loop closes, and a child must get its time to clean up.
+    """
+    files, settings = [given.fileno(), *(lifeline.theirs.fileno() for lifeline in lifelines)], json.dumps(home.texts)
+    command = [sys.executable, "-P", "-m", module, str(home.path), str(os.getpid()), str(echo), *map(str, files)]
+    process = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=files, cwd="/", start_new_session=True)
     loop = asyncio.get_running_loop()
-    exited = asyncio.Event()
+    code = loop.create_future()
 
     def wait() -> None:
-        process.wait()
+        process.communicate(settings.encode())
         with suppress(RuntimeError):
-            loop.call_soon_threadsafe(exited.set)
+            loop.call_soon_threadsafe(lambda: code.done() or code.set_result(process.returncode))
 
     threading.Thread(target=wait, daemon=True).start()
-    await exited.wait()
-    return process.returncode
+    return code
 
 
 @dataclass(frozen=True)
@@ -82,8 +88,9 @@ class Child:
     path: Path
     daemon_pid: int
     echo: bool
-    listener: socket.socket
+    listener: socket.socket  # for a worker that was not forked, its one connection
     lifelines: list[socket.socket]  # the first ends with the daemon
+    settings: Texts = field(repr=False)  # the daemon's, which stay in force while the files are broken or gone
 
     @classmethod
     def this(cls) -> "Child":
@@ -92,10 +99,10 @@ class Child:
         for each in (listener, *lifelines):
             each.set_inheritable(False)
         signal.signal(signal.SIGINT, signal.default_int_handler)  # or commands would inherit an ignored one
-        return cls(Path(path), int(pid), echo == "True", listener, lifelines)
+        return cls(Path(path), int(pid), echo == "True", listener, lifelines, Texts(*json.load(sys.stdin)))
 
     def open_home(self) -> Home:
-        home = open_home(self.path)
+        home = Home(self.path, FEATURES, earlier=self.settings)
         keep_log(home, echo=self.echo)
         return home
 

@@ -5,17 +5,20 @@ import logging
 import os
 import socket
 import time
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 
-from nightcrew.daemon.children import RESTART_PAUSE, Lifeline, start_on_demand
+from nightcrew.daemon.children import MAY_FORK, RESTART_PAUSE, Lifeline, start, start_on_demand
 from nightcrew.errors import StoreError
 from nightcrew.home import Home
 from nightcrew.runs import handover, lifecycle
 from nightcrew.runs.scopes import Everything, most_workers, workers_wanted
 
+WORKERS = "nightcrew.daemon.workers"
 REAP_EVERY = 2.0
 COUNT_EVERY = 0.1  # wake-ups can come by the thousand
 
@@ -30,17 +33,32 @@ class Supervisor:
         self._watching: set[asyncio.Task[None]] = set()
         self._stopping = Lifeline()
         self._reaped_at = self._counted_at = 0.0
+        self._connect: Callable[[], socket.socket] | None = None  # to a new worker, while it serves
 
     async def serve(self, alive: Lifeline, *, echo: bool) -> None:
-        with _listen(self._path) as listener:
-            try:
+        """Without forks a worker starts no faster than a typed command, so none is invited to hand over."""
+
+        def start_afresh() -> socket.socket:
+            ours, theirs = socket.socketpair()
+            with theirs:
+                start(self._home, WORKERS, theirs, alive, self._stopping, echo=echo)
+            ours.setblocking(False)
+            return ours
+
+        self._connect = partial(handover.connect, self._path) if MAY_FORK else start_afresh
+        looking = asyncio.create_task(self._home.wakeup.repeat(self._look))
+        try:
+            with _listen(self._path) if MAY_FORK else nullcontext() as listener:
                 self._start(0)
-                await asyncio.gather(
-                    start_on_demand(self._home, "nightcrew.daemon.workers", listener, alive, self._stopping, echo=echo),
-                    self._home.wakeup.repeat(self._look),
+                await (
+                    start_on_demand(self._home, WORKERS, listener, alive, self._stopping, echo=echo)
+                    if listener
+                    else looking
                 )
-            finally:
-                self._path.unlink(missing_ok=True)
+        finally:
+            looking.cancel()
+            self._connect = None
+            self._path.unlink(missing_ok=True)
 
     async def drain(self) -> None:
         """After `serve`: have every worker stop its runs at their next step, and wait until all have exited."""
@@ -63,7 +81,9 @@ class Supervisor:
         return time.time() + home.config.daemon.dead_after / 4
 
     def _start(self, number: int) -> None:
-        connection = self._workers[number] = handover.connect(self._path)
+        if number in self._workers or not self._connect:
+            return
+        connection = self._workers[number] = self._connect()
         connection.send(handover.request(self._scope(self._home, number)))
         self._watching.add(task := asyncio.create_task(self._watch(number, connection)))
         task.add_done_callback(self._watching.discard)
@@ -73,7 +93,7 @@ class Supervisor:
         with connection, suppress(ConnectionError):
             while data := await asyncio.get_running_loop().sock_recv(connection, 65536):
                 said += data
-        if not said.endswith(handover.DONE) and self._path.exists():
+        if not said.endswith(handover.DONE) and self._connect:
             log.warning("A worker has died. Another takes its runs over.")
             with suppress(StoreError):
                 lifecycle.reap(self._home)

@@ -2,6 +2,7 @@
 
 Each connection to its socket gets a worker, which runs a Runner on the scope that it is sent: the daemon's own, or a
 typed command's (`runs/handover.py`). This process has no thread and no database connection, so it is safe to fork.
+Where no fork is safe, the daemon starts this module once for each worker.
 """
 
 import asyncio
@@ -14,10 +15,11 @@ import socket
 import tempfile
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
-from nightcrew.daemon.children import Child
+from nightcrew.daemon.children import MAY_FORK, Child
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
 from nightcrew.models import catalog
@@ -42,6 +44,7 @@ def serve(child: Child) -> None:
         ready, _, _ = select.select([child.listener, *child.lifelines], [], [], 1)
         if set(ready) & set(child.lifelines):
             return
+        child = replace(child, settings=home.texts)
         if ready:
             asked_at = time.monotonic()
             with suppress(BlockingIOError, ConnectionError), child.listener.accept()[0] as connection:
@@ -65,7 +68,8 @@ def _be_a_worker(child: Child, connection: socket.socket, greeting: bytes) -> No
     try:
         gc.set_threshold(10_000)
         gc.enable()
-        child.listener.close()
+        if connection is not child.listener:
+            child.listener.close()
         connection.setblocking(True)
         connection.sendall(greeting)
         if line := connection.makefile("rb").readline():
@@ -126,5 +130,6 @@ async def _work(child: Child, connection: socket.socket, scope: Scope) -> None:
 
 if __name__ == "__main__":
     gc.disable()
-    serve(Child.this())
+    this = Child.this()
+    serve(this) if MAY_FORK else _be_a_worker(this, this.listener, b"")
     os._exit(0)

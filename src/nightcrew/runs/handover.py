@@ -93,10 +93,11 @@ def request(scope: Scope, caller: dict[str, Any] | None = None) -> bytes:
 
 
 def greeting() -> bytes:
-    """Equal in two processes that would load the same code. Installing or upgrading any package changes it."""
+    """Equal in two processes with the same code and rights. Installing a package or joining a group changes it."""
     folders = [Path(folder) for folder in (*site.getsitepackages(), site.getusersitepackages())]
     installed = [folder.stat().st_mtime_ns for folder in folders if folder.exists()]
-    return json.dumps([sys.prefix, sys.version, __file__, os.environ.get("PYTHONPATH"), installed]).encode() + b"\n"
+    code = [sys.prefix, sys.version, __file__, os.environ.get("PYTHONPATH"), installed]
+    return json.dumps([code, sorted({os.getegid(), *os.getgroups()})]).encode() + b"\n"
 
 
 def socket_path(home: Home, daemon_pid: int) -> Path:
