@@ -9,10 +9,14 @@ import pytest
 import time_machine
 from sqlalchemy import text
 
+from nightcrew.errors import StoreError
+from nightcrew.runs import lifecycle, records
+from nightcrew.runs.spec import RunSpec
 from tests.budget.test_caps import BY_THE_WORD, costing, entries, spent
 from tests.support.crew import eventually, written
 from tests.support.http import Response
 from tests.support.model import Say
+from tests.support.running import drive
 
 
 @pytest.mark.parametrize(("price", "cost"), [(BY_THE_WORD["price"], 0.1), (None, None)])
@@ -65,3 +69,16 @@ def test_what_was_spent_while_the_clock_was_a_year_ahead_fills_no_later_days_cap
     with time_machine.travel(time.time() + 365 * 86400):
         crew("run", "Go")
     assert (spent(crew), crew.json("budget", "show")["spend"]["lifetime_usd"]) == (0, 0.1)
+
+
+def test_no_other_worker_can_take_a_run_whose_reply_is_kept(crew, model, monkeypatch, spawned):
+    run_id, settle, offered = lifecycle.submit(crew.home, RunSpec(prompt="Go")).id, lifecycle.settle, []
+
+    def refuse_once(*_):
+        monkeypatch.setattr(lifecycle, "settle", settle)
+        monkeypatch.setattr(crew.home.wakeup, "notify", lambda: offered.append(records.get(crew.home, run_id).is_due))
+        raise StoreError("The disk is full.")
+
+    monkeypatch.setattr(lifecycle, "settle", refuse_once)
+    monkeypatch.setattr("nightcrew.runs.runner.DATABASE_PAUSE", 0)
+    assert (drive(crew.home, run_id).status, len(model.requests), any(offered)) == ("succeeded", 1, False)

@@ -201,8 +201,6 @@ class Storm:
             run = shown.get(f"Task {task}", {"status": "lost", "reason": None, "error": None})
             if run["reason"] == "budget" and is_thrifty(task):
                 self.tally["stopped by the cap"] += 1
-            elif run["reason"] == "approval_expired":
-                self.tally["approvals expired by the clock"] += 1
             elif run["status"] != "succeeded":
                 yield f"Task {task} is {run['status']}: {run['error']}"
             else:

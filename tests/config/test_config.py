@@ -25,6 +25,8 @@ from tests.support.model import KEY, call
         ("retention: 6 M", "write 180d"),
         ("model: a\nbudget: {daily_usd:0}", ":2: budget.daily_usd:0: Unknown key. Write `daily_usd: VALUE`"),
         ("model: a\nbudget: {daily_usd: 1,000}", ":2: budget.0: Unknown key. If a comma has split a value"),
+        ("budget: {daily_usd: 1.000}", ":1: budget.daily_usd: '1.000' can be read in two ways. Write 1000 or 1.00."),
+        ("budget: {monthly_usd: $2.500}", "Write 2500 or 2.50."),
         ("budget: {daily_usd: 2,50}", "no separator"),
         ("budget:\n  daily_usd: 1,000", ":2: budget.daily_usd: '1,000' is not a number. Write a number with no sep"),
         ("budget:\n  daily_usd:5", "must be a mapping, written as `key: value`"),
@@ -102,7 +104,7 @@ def test_settings_are_read_as_meant(crew):
     assert config.fallback_models == ["ollama:a", "ollama:b"]
 
 
-@pytest.mark.parametrize("amount", ["1,000", '"1,000"', "2,5", ""])
+@pytest.mark.parametrize("amount", ["1,000", '"1,000"', "2,5", "1.000", ""])
 def test_an_amount_with_a_separator_is_refused_in_a_persona_and_as_an_option(crew, model, amount):
     assert "--max-cost" in crew("run", "Go", "--max-cost", amount.strip('"') or " ").err
     persona = f'[persona]\nid = "default"\nbudget = {{daily_usd = {amount}}}\n'

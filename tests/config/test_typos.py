@@ -74,7 +74,8 @@ def test_a_parked_run_is_denied_without_going_on_and_is_cancelled(crew, model):
     model.says(call("shell_exec", command="touch f"), "Done.")
     run = crew.json("run", "Go")["id"]
     spoil(crew, "budgte: {daily_usd: 1}\n")
-    assert crew.json("approvals", "deny", crew.json("approvals", "list")[0]["id"])["state"] == "denied"
+    denied = crew("approvals", "deny", crew.json("approvals", "list")[0]["id"])
+    assert ("Denied" in denied.out, "goes on" in denied.err, f"runs resume {run}" in denied.err) == (True, False, True)
     cancelled = crew("runs", "cancel", run)
     assert "is cancelled" in cancelled.out, cancelled.err
     assert len(model.requests) == 1

@@ -110,6 +110,6 @@ def test_many_approvals_are_settled_in_steps(night, crew, monkeypatch, how):
         with home.db.write():
             approvals.approve(home, entry.id, by="me", always=True)
     else:
-        night.clock.shift(90 * 86400)
+        home.db.execute(approvals.approvals.update().values(expires_at=0))
         approvals.expire_overdue(home)
     assert sorted(begun) == [1, 3, 3, 3]

@@ -4,12 +4,13 @@ import pytest
 import time_machine
 from sqlalchemy import select
 
+from nightcrew import steady_clock
 from nightcrew.budget.ledger import ledger
 from nightcrew.delivery.outbox import outbox
 from nightcrew.jobs import jobs
 from nightcrew.memory.store import Memory
 from nightcrew.memory.versions import versions
-from nightcrew.ops import feature, retention, steady_clock
+from nightcrew.ops import feature, retention
 from nightcrew.runs.tables import events, runs
 from tests.support.crew import eventually
 
@@ -110,11 +111,11 @@ def test_what_never_arrived_stays_until_it_is_dismissed(crew, past_run, status):
 
 
 def test_pruning_follows_a_leap_of_the_clock_only_once_it_has_held(crew, monkeypatch):
-    today, clock, year = time.time(), steady_clock.SteadyClock(crew.home), 365 * 86400
+    today, year, up = time.time(), 365 * 86400, steady_clock.uptime()
     with time_machine.travel(today + year):
-        assert clock.now() < today + 600
-        assert steady_clock.SteadyClock(crew.home).now() < today + 600  # a daemon that starts during the leap
-    assert clock.now() >= today
-    monkeypatch.setattr(steady_clock, "PROBATION", 0)
-    with time_machine.travel(today + year):
-        assert clock.now() > today + year - 1
+        assert steady_clock.now(crew.path).earliest < today + 600  # also at the very first look
+    assert steady_clock.now(crew.path).earliest >= today - 600
+    for later, believed in [(4000, False), (7000, False), (7700, True)]:
+        monkeypatch.setattr(steady_clock, "uptime", lambda later=later: up + later)
+        with time_machine.travel(today + year + later):
+            assert (steady_clock.now(crew.path).earliest > today + year) == believed

@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 import time_machine
 
+from nightcrew import steady_clock
 from nightcrew.errors import ConflictError
 from nightcrew.policy import approvals, audit, grants
 from nightcrew.runs import dispatch, lifecycle, records
@@ -56,10 +57,47 @@ def test_the_model_reads_a_denial_and_an_answer(crew, model, gated):
     assert "Not today" in model.last.results[0] and model.last.results[1] == "Blue" and not gated.exists()
 
 
-def test_an_unanswered_call_expires(crew, gated):
+@pytest.fixture
+def later(monkeypatch):
+    """Time that really passes, as in a sleep, and a leap of the clock on top of it."""
+    now, up = time.time(), steady_clock.uptime()
+
+    def travel(seconds, leap=0):
+        monkeypatch.setattr(steady_clock, "uptime", lambda: up + seconds)
+        return time_machine.travel(now + seconds + leap)
+
+    return travel
+
+
+@pytest.mark.parametrize(("asked_at", "leap"), [(0, 365 * 86400), (-365 * 86400, 0)], ids=["ahead", "back"])
+def test_a_leap_of_the_clock_expires_nothing(crew, gated, later, asked_at, leap):
+    steady_clock.now(crew.path)
+    with later(0, asked_at):
+        run = crew.json("run", "Count")["id"]
+    with later(1, leap):
+        crew("approvals", "list")
+        assert crew.json("runs", "resume", run)["status"] == "waiting"
+        assert not records.get(crew.home, run).is_due
+    approvals.approve(crew.home, waiting(crew)["id"], by="me", wake=False)
+    assert crew("runs", "resume", run).code == 0
+
+
+def test_a_leap_that_holds_expires_what_waits(crew, gated, later, monkeypatch):
+    monkeypatch.setattr(dispatch, "spawn", lambda *_: None)
+    run = crew.json("run", "Count")["id"]
+    with later(0, 2 * 86400):
+        assert "leapt ahead" in crew.json("runs", "resume", run)["error"]
+        assert "leapt ahead" in crew("approvals", "approve", approvals.newest(crew.home)[0].id).err
+    with later(330, 2 * 86400):
+        approvals.expire_overdue(crew.home)
+        assert records.get(crew.home, run).is_due
+        assert crew.json("runs", "resume", run)["reason"] == "approval_expired"
+
+
+def test_an_unanswered_call_expires(crew, gated, later):
     crew.configure(approvals={"expire_after": "1h"})
     run = crew.json("run", "Count")
-    with time_machine.travel(time.time() + 3601):
+    with later(5 * 3600):
         assert not approvals.pending(crew.home)
         assert crew.json("runs", "resume", run["id"])["reason"] == "approval_expired"
     assert "expired" in crew("approvals", "approve", approvals.newest(crew.home)[0].id).err

@@ -93,3 +93,12 @@ def test_the_time_limit_fails_the_run_with_its_last_words(crew, model, clock):
     model.says(Say("Working on it.", SLEEP.calls))
     run = crew.json("run", "Go", "--timeout", "1m")
     assert (run["status"], run["reason"], run["output"]) == ("failed", "timeout", "Working on it.")
+
+
+def test_a_fault_in_cleaning_up_does_not_cost_a_run_its_end(crew, monkeypatch):
+    async def release(*_):
+        raise OSError("Stale file handle")
+
+    monkeypatch.setattr("nightcrew.policy.feature.Policy.release", release)
+    run = crew.json("run", "Go")
+    assert (run["status"], "Stale file handle" in crew("runs", "logs", run["id"]).out) == ("succeeded", True)

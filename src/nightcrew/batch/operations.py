@@ -136,7 +136,7 @@ def _add_items(home: Home, batch_id: str, planned: Plan) -> None:
     for page in steps.pages(_checked(planned.spec, planned.input, planned.total)):
         masked = enumerate(home.env.mask(page), count)
         rows = [{"batch_id": batch_id, "position": at, "item": item} for at, item in masked]
-        with steps.step(home):
+        with home.db.step():
             home.db.execute(items.insert(), rows)
         count += len(rows)
     if count < planned.total:
@@ -145,7 +145,7 @@ def _add_items(home: Home, batch_id: str, planned: Plan) -> None:
 
 def _sweep(home: Home) -> None:
     for _ in steps.sweep(home):
-        time.sleep(steps.REST)
+        pass
 
 
 def require_a_model(home: Home, spec: RunSpec) -> None:
@@ -172,7 +172,7 @@ def resume(home: Home, batch_id: str, options: Options, *, background: bool, ret
         change(home, batch.id, **changes)  # it is ours while its items are reset
     redone = ["failed", "cancelled"] if retry_failed else ["cancelled"] if batch.cancel else []
     for stretch in steps.stretches(home, batch.id, items.c.status.in_(redone)) if redone else ():
-        with steps.step(home):
+        with home.db.step():
             home.db.execute(
                 items.update()
                 .where(stretch, items.c.status.in_(redone))
@@ -204,7 +204,7 @@ def cancel(home: Home, batch_id: str) -> Batch:
     # Any number of items may wait for a person. Those in flight are few, and end with the batch, so that none follows.
     waits = exists().where(runs.c.id == items.c.run_id, runs.c.status == "waiting")
     for stretch in steps.stretches(home, batch_id, *records.BEGUN, waits):
-        with steps.step(home):
+        with home.db.step():
             end(stretch)
     with home.db.write():
         batch = records.get(home, batch_id)

@@ -1,8 +1,6 @@
 """Writes that grow with a batch go in steps, so that none holds up the timer."""
 
-import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from sqlalchemy import ColumnElement, select
@@ -14,16 +12,6 @@ from nightcrew.runs import owners
 ROWS = 1000
 CHARACTERS = 1_000_000
 ROWS_TO_CHANGE = 100  # fewer, since their size is not known
-REST = 0.005
-
-
-@contextmanager
-def step(home: Home) -> Iterator[None]:
-    """A transaction, and then as long a rest: SQLite keeps no queue, so a writer that never rests starves the rest."""
-    with home.db.write():
-        began = time.monotonic()
-        yield
-    time.sleep(time.monotonic() - began)
 
 
 def pages(values: Iterable[Any]) -> Iterator[list[Any]]:
@@ -56,6 +44,7 @@ def sweep(home: Home, before: float = 0) -> Iterator[int]:
         hide = batches.update().where(batches.c.id == row["id"], over | (batches.c.status == PARTIAL))
         if home.db.execute(hide.values(status=PARTIAL, owner=None)):
             for stretch in stretches(home, row["id"]):
-                home.db.execute(items.delete().where(stretch))
+                with home.db.step():
+                    home.db.execute(items.delete().where(stretch))
                 yield 0
             yield home.db.execute(batches.delete().where(batches.c.id == row["id"]))

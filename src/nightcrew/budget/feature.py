@@ -18,6 +18,11 @@ class Budgets(Feature):
         if session.resumed:  # its last worker may have died in a call
             await in_shared_commit(session.home.db, lambda: meter.charge_abandoned(session.home))
 
+    def has_unstored(self, root: str) -> bool:
+        from nightcrew.budget import metering
+
+        return metering.has_unstored(root)
+
     def examine(self, home: Home) -> Iterator[Finding]:
         in_force = caps.in_force(home, Payer(personas.active_id(home)))
         if not in_force:

@@ -75,6 +75,10 @@ async def ask(
     return reply, ticket
 
 
+def has_unstored(root: str) -> bool:
+    return any(paid.ticket.payer.root == root for paid in _unstored.values())
+
+
 def _forget(*run_ids: str) -> None:
     for run_id in run_ids:
         _unstored.pop(run_id, None)

@@ -20,6 +20,7 @@ from nightcrew.cli.common import (
 from nightcrew.home import Home
 from nightcrew.policy import approvals, grants, notices
 from nightcrew.policy.approvals import Approval
+from nightcrew.runs import dispatch, records
 from nightcrew.text import one_line, visible
 from nightcrew.units import format_time
 
@@ -110,7 +111,10 @@ def _print(home: Home, approval: Approval, verb: str, json: bool) -> None:
     if json:
         return print_json(approvals.describe(home, approval))
     say(f"{verb}: {approval.tool}({approval.summary})")
-    tell(f"The run goes on. Follow it with `nightcrew runs logs --follow {approval.root}`.")
+    if home.fault and dispatch.needs_a_process(home, records.get(home, approval.root).queue):
+        tell(f"The run waits. Mend config.yaml, then run `nightcrew runs resume {approval.root}`.", "yellow")
+    else:
+        tell(f"The run goes on. Follow it with `nightcrew runs logs --follow {approval.root}`.")
 
 
 @app.command("grants")

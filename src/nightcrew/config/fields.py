@@ -52,6 +52,17 @@ def _amount(value: Any) -> Any:
     return str(value).strip().removeprefix("$") if isinstance(value, str | bool) else value
 
 
+def may_be_thousands(typed: str) -> bool:
+    """1.000 and 2.500 are thousands in much of the world, and nobody else writes dollars so."""
+    return bool(re.fullmatch(r"[1-9]\d{0,2}\.\d\d0", typed))
+
+
+def _cap(value: Any) -> Any:
+    if isinstance(typed := _amount(_as_typed(value)), str) and may_be_thousands(typed):
+        raise ValueError(f"'{typed}' can be read in two ways. Write {typed.replace('.', '')} or {typed[:-1]}.")
+    return value
+
+
 Seconds = Annotated[float, BeforeValidator(_plainly(parse_duration))]
 Duration = Annotated[Seconds, Field(gt=0)]
 # A tool's `timeout`: a model is shown a number, and may still write "5m".
@@ -60,6 +71,7 @@ Zone = Annotated[str, AfterValidator(_plainly(lambda name: parse_zone(name).key)
 Url = Annotated[str, AfterValidator(_http_url)]
 Count = Annotated[int, Field(ge=1, le=10**9)]
 Usd = Annotated[float, Field(ge=0, le=10**9), BeforeValidator(_amount)]
+Cap = Annotated[Usd, BeforeValidator(_cap)]
 
 
 def _host(text: str) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
-from nightcrew.config.fields import Count, Duration, Host, InvalidError, Section, Strict, Url, Usd, Zone, parse
+from nightcrew.config.fields import Cap, Count, Duration, Host, InvalidError, Section, Strict, Url, Usd, Zone, parse
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Provider = Literal["anthropic", "openai", "google", "openrouter", "ollama", "openai-compatible", "local"]
@@ -104,10 +104,10 @@ class Model(Section):
 
 
 class Budget(Section):
-    daily_usd: Usd | None = Field(None, description="The cap for a day.")
-    monthly_usd: Usd | None = Field(None, description="The cap for a calendar month.")
-    lifetime_usd: Usd | None = Field(None, description="The cap for all time.")
-    per_call_max_usd: Usd | None = Field(None, description="The cap for one model call.")
+    daily_usd: Cap | None = Field(None, description="The cap for a day.")
+    monthly_usd: Cap | None = Field(None, description="The cap for a calendar month.")
+    lifetime_usd: Cap | None = Field(None, description="The cap for all time.")
+    per_call_max_usd: Cap | None = Field(None, description="The cap for one model call.")
     hard_cap: bool = Field(True, description="With false, a call past a cap goes through and is reported.")
 
 

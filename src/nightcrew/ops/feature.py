@@ -5,8 +5,8 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+from nightcrew import steady_clock
 from nightcrew.home import Home
-from nightcrew.ops.steady_clock import SteadyClock
 from nightcrew.runs.feature import Feature
 
 ROUND_EVERY = 600.0
@@ -20,13 +20,12 @@ class Maintenance(Feature):
         from nightcrew.ops import staging
         from nightcrew.ops.retention import prune
 
-        clock = SteadyClock(home)
         while True:
             staging.sweep(home.path)
             rotate(home.path / "logs" / "daemon.log", copies=3)
             rotate(home.path / "logs" / "stderr.log", copies=1)
             pruned = 0
-            for count in prune(home, clock.now() - home.config.retention):
+            for count in prune(home, steady_clock.now(home.path).earliest - home.config.retention):
                 pruned += count
                 await asyncio.sleep(STEP_PAUSE)
             if pruned:

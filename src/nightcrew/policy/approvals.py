@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text, bindparam, literal_column, select
 
+from nightcrew import steady_clock
 from nightcrew.errors import ConflictError, NotFoundError, UsageError
 from nightcrew.home import Home
 from nightcrew.policy import audit, grants, verdicts
@@ -27,7 +28,8 @@ QUESTION = "ask_human"
 EXPIRY, RUN_END = "expiry", "the run's end"  # what denies an entry that no person did
 RESULT_SHARE = 2000
 STEP = 50  # entries settled in one transaction
-REST = 0.05  # between two of those, as a writer that waits for SQLite gets in only if it looks while the lock is free
+PROBATION = 300.0  # how long a leap of the clock must hold before anything expires by it
+IN_DOUBT = "Its time is up by a clock that has just leapt ahead. It expires if that holds for five minutes."
 
 approvals = Table(
     "approvals",
@@ -162,7 +164,7 @@ def enqueue(
     with home.db.write():
         if found := newest(home, approvals.c.id == approval_id):
             return found[0]
-        now, patience = time.time(), home.config.approvals.expire_after
+        now, patience = steady_clock.now(home.path, PROBATION).latest, home.config.approvals.expire_after
         root = records.get(home, run.root)
         row: dict[str, Any] = {"id": approval_id, "run_id": run.id, "key": key, "root": run.root}
         row |= {"persona": persona or records.get(home, run.id).spec.persona, "client_id": client_id or run.spec.agent}
@@ -222,10 +224,9 @@ def _settle_all(home: Home, settle: Callable[[Approval], object], *conditions: C
     step = select(approvals).where(_PENDING, *conditions).order_by(approvals.c.enqueued_at).limit(STEP)
     with dispatch.together(home):
         while rows := home.db.rows(step):
-            with home.db.write():
+            with home.db.step():
                 for row in rows:
                     settle(Approval(**row))
-            time.sleep(REST if len(rows) == STEP else 0)
 
 
 def deny(home: Home, prefix: str, reason: str | None = None, *, by: str, wake: bool = True) -> Approval:
@@ -251,7 +252,9 @@ def _open(home: Home, prefix: str) -> Approval:
         same = (approval.job_id, approval.tool, approval.args)
         approval = next((later for later in pending(home) if (later.job_id, later.tool, later.args) == same), approval)
     name = f"Approval {approval.id[:8]}"
-    if approval.decided_by == EXPIRY or (approval.state == "pending" and approval.expires_at <= time.time()):
+    if approval.state == "pending" and approval.expires_at <= time.time() and not is_overdue(home, approval):
+        raise ConflictError(f"{name} cannot be answered now. {IN_DOUBT}")
+    if approval.decided_by == EXPIRY or is_overdue(home, approval):
         raise ConflictError(f"{name} has expired. `nightcrew runs resume {approval.root}` lets the run try again.")
     if approval.decided_by == RUN_END:
         raise ConflictError(f"{name} no longer waits: its run has ended. See `nightcrew approvals list`.")
@@ -293,16 +296,25 @@ def _amend_notice(home: Home, approval: Approval, outcome: str) -> None:
     verdicts.show(home, told.root, told.id, told.tool, verdict)
 
 
+def is_overdue(home: Home, approval: Approval) -> bool:
+    return approval.state == "pending" and approval.expires_at <= time.time() and approval.expires_at <= _surely(home)
+
+
+def _surely(home: Home) -> float:
+    """An expiry cannot be undone, so it goes by a time that has surely come."""
+    return steady_clock.now(home.path, PROBATION).earliest
+
+
 def expire(home: Home, approval: Approval, *, wake: bool = False) -> Approval:
     """The entry as it stands once its time is taken into account."""
-    if approval.state != "pending" or approval.expires_at > time.time():
+    if not is_overdue(home, approval):
         return approval
     return _decide(home, approval, "denied", "expired", EXPIRY, wake, error="Nobody answered in time.")
 
 
 def expire_overdue(home: Home) -> None:
-    """A daemon wakes a run at its expiry. With none, whoever looks at the queue does."""
-    _settle_all(home, lambda overdue: expire(home, overdue, wake=True), approvals.c.expires_at <= time.time())
+    """A daemon wakes a run at its expiry. This is for when none runs, or the clock was in doubt at that moment."""
+    _settle_all(home, lambda overdue: expire(home, overdue, wake=True), approvals.c.expires_at <= _surely(home))
 
 
 def withdraw(home: Home, run_id: str, key: str | None = None) -> None:

@@ -1,3 +1,4 @@
+import asyncio
 from collections.abc import Iterator, Sequence
 
 from nightcrew.delivery.routes import check_routes
@@ -14,6 +15,8 @@ from nightcrew.runs.origins import Person
 from nightcrew.runs.records import Run
 from nightcrew.runs.session import Session, Tool
 from nightcrew.runs.spec import PersonaCopy, RunSpec
+
+EXPIRE_EVERY = 60.0
 
 
 class Personas(Feature):
@@ -109,6 +112,11 @@ class Policy(Feature):
 
     def turn_ended(self, home: Home, run: Run) -> None:
         approvals.withdraw(home, run.id)
+
+    async def serve(self, home: Home) -> None:
+        while True:
+            await asyncio.to_thread(approvals.expire_overdue, home)
+            await asyncio.sleep(EXPIRE_EVERY)
 
     def examine(self, home: Home) -> Iterator[Finding]:
         yield from containment.examine(home)

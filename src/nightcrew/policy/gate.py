@@ -1,5 +1,6 @@
 """What an agent does around each tool call: `check` before it, and `record` with its result."""
 
+import time
 from typing import Any, Protocol, cast
 
 from nightcrew.policy import approvals, audit, containment, grants, notices, personas
@@ -87,6 +88,8 @@ def wait_for(session: Session, key: str, name: str, args: dict[str, Any], **deta
         if not session.scope.attended:
             notices.tell(home, approval)
     call = f"{name}({approval.summary})"
+    if approval.state == "pending" and approval.expires_at <= time.time():
+        raise Parked(f"Waiting for a person: {call}. {approvals.IN_DOUBT}", None)  # `expire_overdue` wakes it
     if approval.state == "pending":
         verb = f"answer {approval.id[:8]} TEXT" if approval.is_question else f"approve {approval.id[:8]}"
         raise Parked(f"Waiting for a person: {call}. Go on with `nightcrew approvals {verb}`.", approval.expires_at)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 
-from nightcrew.config.fields import InvalidError, Strict, parse
+from nightcrew.config.fields import InvalidError, Strict, may_be_thousands, parse
 from nightcrew.config.settings import Budget, Hosts, Names
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
@@ -170,7 +170,7 @@ def _names_a_tool(home: Home, rule: Rule) -> bool:
 
 def _read_toml(path: Path, text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return tomllib.loads(text, parse_float=lambda typed: typed if may_be_thousands(typed) else float(typed))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         problem, _, place = str(error).partition(" (at ")
         line = found[1] if (found := re.match(r"line (\d+)", place)) else len(text.splitlines())

@@ -65,6 +65,10 @@ class Feature:
         """A parked run is ready to continue. True if this feature will get it a runner, in place of the queue."""
         return False
 
+    def has_unstored(self, root: str) -> bool:
+        """Whether this process holds something of a run that the database refused, and that another would lack."""
+        return False
+
     def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
         """Add to the JSON of these runs, which are keyed by id."""
 

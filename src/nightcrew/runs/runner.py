@@ -74,34 +74,42 @@ class Runner:
 
     async def _take(self, run_id: str) -> Run | None:
         """If the database fails under a run that nobody watches, queue the run again once the database works."""
+        again = False
 
         def claim() -> Run | None:
+            if again:  # in one transaction, so that no other worker comes between and pays for a reply that is here
+                self._interrupt(run_id)
             return self._claim(run_id, only_if_due=self.scope.background) if self.scope.before_claim(run_id) else None
 
-        try:
-            run = await in_shared_commit(self.home.db, claim)
-            return run and await self._drive(run)
-        except asyncio.CancelledError:  # perhaps just after the claim's commit
-            self._give_back(run_id)
-            raise
-        except Exception as error:
-            if not self.scope.background:
-                if isinstance(error, StoreError):
-                    raise
-                self.scope.failed(run_id, error)
-                return None
-            log.error("Run %s stopped: %s", run_id, error, exc_info=not isinstance(error, NightcrewError))
-        while not self.scope.draining:
+        while True:
+            try:
+                run = await in_shared_commit(self.home.db, claim)
+                return run and await self._drive(run)
+            except asyncio.CancelledError:  # perhaps just after the claim's commit
+                self._give_back(run_id)
+                raise
+            except Exception as error:
+                if not self.scope.background:
+                    if isinstance(error, StoreError):
+                        raise
+                    self.scope.failed(run_id, error)
+                    return None
+                log.error("Run %s stopped: %s", run_id, error, exc_info=not isinstance(error, NightcrewError))
+            again = any(feature.has_unstored(run_id) for feature in features(self.home))
             await asyncio.sleep(DATABASE_PAUSE)
-            if self._give_back(run_id):
-                break
-        return None
+            while not (again or self.scope.draining or self._give_back(run_id)):
+                await asyncio.sleep(DATABASE_PAUSE)
+            if not again or self.scope.draining:
+                return None
 
     def _give_back(self, run_id: str) -> bool:
         with suppress(StoreError):
-            lifecycle.interrupt(self.home, (runs.c.root == run_id) & (runs.c.owner == owners.me(self.home)))
+            self._interrupt(run_id)
             return True
         return False
+
+    def _interrupt(self, run_id: str) -> None:
+        lifecycle.interrupt(self.home, (runs.c.root == run_id) & (runs.c.owner == owners.me(self.home)))
 
     def _claim(self, run_id: str, *, only_if_due: bool = False) -> Run | None:
         return lifecycle.claim(self.home, run_id, background=self.scope.background, only_if_due=only_if_due)
@@ -195,6 +203,11 @@ class Runner:
                 await feature.release(session, final)
             except (NightcrewError, Outcome) as error:
                 session.journal.add(Note(f"Cleaning up failed: {getattr(error, 'error', error)}"))
+            except LostError:
+                raise
+            except Exception as error:  # or the run would never end, and be taken up again and again
+                log.exception("Cleaning up after run %s met a fault in nightcrew.", session.run.id)
+                session.journal.add(Note(f"Cleaning up failed: {error!r}"))
 
     async def _keep_monitoring(self) -> None:
         """Stop the runs that were cancelled or have moved, and show followers the replies in progress."""

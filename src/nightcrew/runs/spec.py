@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from nightcrew.config.fields import Count, Duration, Host, Strict, Usd, Zone
+from nightcrew.config.fields import Cap, Count, Duration, Host, Strict, Zone
 from nightcrew.runs.blobs import Blob
 from nightcrew.runs.executors import BuiltIn, Executor, OutsideAgent, RemoteHost, Script
 from nightcrew.runs.origins import Origin, Person
@@ -68,7 +68,7 @@ class RunSpec(Strict):
     allow_host: list[Host] = []
     max_iterations: Count = 100
     timeout: Duration = 3600
-    max_cost: Usd | None = None
+    max_cost: Cap | None = None
     check: str | None = None
     worktree: bool = False
     share_workdir: bool = False

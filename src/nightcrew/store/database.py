@@ -1,6 +1,7 @@
 """One way to read and write, the same on SQLite and PostgreSQL."""
 
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -62,6 +63,18 @@ class Database:
                 self._current.connection = None
         for action, items in self._current.after_commit.items():
             action(*items)
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """One transaction of many, and then as long a rest.
+
+        SQLite keeps no queue of writers: one that waits gets in only if it looks while the lock is free.
+        """
+        with self.write():
+            began = time.monotonic()
+            yield
+        if self._current.connection is None:
+            time.sleep(time.monotonic() - began)
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """An outside agent's requests for permission, put to the run's policy and its approvals."""
 
 import asyncio
-import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -71,7 +70,7 @@ class Permits:
         home, run = self.session.home, self.session.run
         self.session.journal.note(str(parked.error))
         while (entry := approvals.of_call(home, run.id, ask.key)) and entry.state == "pending":
-            if entry.expires_at <= time.time():
+            if approvals.is_overdue(home, entry):
                 break
             await asyncio.sleep(POLL)
         lifecycle.change(home, run.id, wake_at=None)  # the answer's wake-up is spent

@@ -7,4 +7,4 @@ from nightcrew.runs.feature import Feature
 
 class Imports(Feature):
     async def serve(self, home: Home) -> None:
-        await home.wakeup.repeat(lambda: time.time() + storing.REST if storing.step(home, orphans_only=True) else None)
+        await home.wakeup.repeat(lambda: time.time() if storing.step(home, orphans_only=True) else None)

@@ -21,7 +21,6 @@ from nightcrew.runs import owners
 
 STEP = 200  # jobs
 LONGEST_STEP = 0.03
-REST = 0.04  # SQLite has no queue of writers: one that waits gets in only if it looks while the lock is free
 _OPEN = select(imports)
 _NAMED = jobs.SELECT.where(jobs.jobs.c.name == bindparam("name"))
 _INSERT = jobs.jobs.insert()
@@ -32,9 +31,8 @@ def store(home: Home, planned: list[Job]) -> None:
     import_id = os.urandom(6).hex()
     home.db.execute(imports.insert().values(id=import_id, owner=owners.me(home), status="staging"))
     for start in range(0, len(planned), STEP):
-        time.sleep(REST if start else 0)
         rows = [{"import_id": import_id, "job": _as_json(job)} for job in planned[start : start + STEP]]
-        with home.db.write():
+        with home.db.step():
             _still_staging(home, import_id, then="staging")
             home.db.execute(staged_jobs.insert(), rows)
     _still_staging(home, import_id, then="decided")
@@ -44,7 +42,7 @@ def store(home: Home, planned: list[Job]) -> None:
 def finish(home: Home) -> None:
     """Leave no import half in effect."""
     while step(home):
-        time.sleep(REST)
+        pass
 
 
 def step(home: Home, *, orphans_only: bool = False) -> bool:
@@ -58,7 +56,7 @@ def step(home: Home, *, orphans_only: bool = False) -> bool:
 
 def _advance(home: Home, import_id: str) -> bool:
     this, its = imports.c.id == import_id, staged_jobs.c.import_id == import_id
-    with home.db.write():
+    with home.db.step():
         home.db.execute(imports.update().where(this, imports.c.status == "staging").values(status="dropped"))
         decided = home.db.value(select(imports.c.status).where(this)) == "decided"
         rows = home.db.rows(select(staged_jobs).where(its).order_by(staged_jobs.c.position).limit(STEP))
