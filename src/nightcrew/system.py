@@ -26,6 +26,8 @@ RestartSec=10
 # Only the main process gets SIGTERM, so that the commands in flight can finish.
 KillMode=mixed
 TimeoutStopSec={stop}
+# A command that runs out of memory must not take the daemon along.
+OOMPolicy=continue
 
 [Install]
 WantedBy=default.target

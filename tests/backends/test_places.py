@@ -12,6 +12,7 @@ import pytest
 
 from nightcrew.backends import maintenance, shell
 from nightcrew.backends.base import Tenant, backend_class
+from nightcrew.backends.far import Far
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
@@ -75,6 +76,7 @@ def test_docker_applies_its_settings_and_may_keep_the_container(use, servers, re
     (found,) = json.loads(servers.dockerd("inspect", *docker.held()))
     limits = [found["HostConfig"][key] for key in ("Memory", "NanoCpus", "NetworkMode")]
     assert limits == [64 << 20, 500_000_000, "none"] and not found["State"]["Running"]
+    assert found["Config"]["StopSignal"] == "TERM"
     assert found["Config"]["Labels"] == {"nightcrew.run": crew.run_with("succeeded")["id"]}
 
 
@@ -84,6 +86,22 @@ def test_docker_names_what_is_missing(use, crew, model):
     assert "cannot start the image absent" in (error := failure(crew, model)) and "--help" not in error
     assert "docker pull absent" in crew("backends", "list").out
     assert not docker.held()
+
+
+def test_a_container_is_not_replaced_because_the_engine_gave_no_answer(use, servers, crew, model, monkeypatch):
+    def stop_it(asked):
+        servers.dockerd("stop", *servers.dockerd.containers())
+        return call("shell_exec", command="true")
+
+    async def hiccup(self, *argv, **options):
+        timed_out = ("sh", "-c", "echo context deadline exceeded >&2; exit 1")
+        return await Far.client(self, *timed_out if argv[1:3] == ("container", "inspect") else argv, **options)
+
+    use("docker")
+    monkeypatch.setattr(backend_class("docker"), "client", hiccup)
+    model.says(call("shell_exec", command="echo x >/f"), stop_it, call("shell_exec", command="cat /f"), "Ok")
+    crew("run", "Work.")
+    assert model.last.results[2] == "x"
 
 
 def test_a_container_that_nobody_comes_back_to_stops_and_is_started_again(use, servers, crew, model):

@@ -121,3 +121,9 @@ def test_a_daemon_and_its_run_outlive_a_restart_of_the_database(crew, model, mac
 def test_a_run_that_no_daemon_would_take_is_told_of(crew, machine):
     assert "No daemon has the label 'gpu'" in crew("run", "Go", "--detach", "--label", "gpu").err
     assert "wait for a daemon with label:gpu" in crew("doctor").out
+
+
+def test_a_machine_with_a_long_name_gets_its_runs(crew, machine, monkeypatch):
+    machine(name := "ip-10-120-133-201.eu-central-1.compute.internal")
+    monkeypatch.setenv("NIGHTCREW_MACHINE", name)
+    assert crew("runs", "wait", crew.json("run", "Go", "--detach")["id"], "--timeout", "50s").out == "Done.\n"

@@ -33,7 +33,7 @@ def test_install_records_path_starts_the_unit_and_warns_of_logout(crew, told):
     assert f"PATH={os.environ['PATH']}" in shlex.split(lines["Environment"].replace("%%", "%"))
     assert shlex.split(lines["ExecStart"])[3:] == ["--home", str(crew.path), "daemon", "run", "--quiet"]
     assert told.read_text() == f"--user daemon-reload\n--user enable {unit.name}\n--user restart {unit.name}\n"
-    assert "enable-linger" in ran.err
+    assert (lines["OOMPolicy"], "enable-linger" in ran.err) == ("continue", True)
 
     assert crew.json("daemon", "uninstall")["removed"]
     assert not unit.exists()
@@ -61,9 +61,13 @@ def test_a_refusal_and_a_key_that_the_service_will_lack_are_told(crew, monkeypat
     assert "sk-only" not in Path(ran.json["path"]).read_text()
 
 
-def test_a_launchd_agent(crew, told, monkeypatch):
+def test_a_launchd_agent_takes_the_place_of_one_that_is_slow_to_unload(crew, told, monkeypatch):
     monkeypatch.setattr("sys.platform", "darwin")
+    loaded = f'[ "$(grep -c ^print {told})" -lt 2 ]'
+    answers = f"case $1 in print) {loaded};; bootstrap) ! {loaded};; esac"
+    Path(shutil.which("launchctl")).write_text(f'#!/bin/sh\necho "$*" >> {told}\n{answers}\n')
     ran = crew("daemon", "install", "--json")
+    assert ran.json["started"]
     agent = plistlib.loads(Path(ran.json["path"]).read_bytes())
     assert agent["EnvironmentVariables"]["PATH"] == os.environ["PATH"]
     assert told.read_text().endswith(f"bootstrap gui/{os.getuid()} {ran.json['path']}\n")

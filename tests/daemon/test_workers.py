@@ -34,7 +34,8 @@ def test_a_worker_that_dies_is_replaced_and_its_run_goes_on(crew, model):
     for worker in crew.workers_of(daemon):
         worker.kill()
     assert crew.run_with("succeeded")["output"] == "Done."
-    assert (written(crew.work / "effects"), len(model.requests), is_running(command)) == ("x\n", 2, False)
+    first_steps = [asked for asked in model.requests if asked.turn == 0]
+    assert (written(crew.work / "effects"), len(first_steps), is_running(command)) == ("x\n", 1, False)
 
 
 def test_workers_and_their_commands_end_with_a_daemon_that_is_killed(crew, model):

@@ -51,7 +51,7 @@ class DockerBackend(Container):
         self.variables |= self._settings.environment
 
         state = await self.client("docker", "container", "inspect", "--format={{.State.Running}}", self.name)
-        if state.exit_code != 0:
+        if state.exit_code != 0 and re.search("(?i)no such (container|object)", said(state)):
             await self._create(options)
             return "new"
         if str(state.stdout).strip() == "true":
@@ -73,6 +73,7 @@ class DockerBackend(Container):
         options += [f"--{name}={value}" for name, value in limits.items() if value]
         options += [f"--name={self.name}", f"--label=nightcrew.run={self.tenant.run_id}"]
         options += ["--security-opt=no-new-privileges", "--no-healthcheck", "--entrypoint=sh"]
+        options.append("--stop-signal=TERM")  # an image may name another, which the first process would not hear
         keep = (self._image, "-c", KEEP, "sh", str(self.lifetime))
         done = await self.client("docker", "run", "--detach", *options, "--", *keep, timeout=START_PATIENCE)
         if done.exit_code != 0:

@@ -5,6 +5,7 @@ lost is made again, and one that is doubled finds the run claimed.
 """
 
 import asyncio
+import hashlib
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
@@ -27,6 +28,7 @@ from nightcrew.text import one_line
 from nightcrew.wakeup import CLUSTER_CHANNEL
 
 RETRY_PAUSE = 1.0
+LONGEST_QUEUE = 40  # bytes. Procrastinate makes a channel's name from it, and PostgreSQL refuses one past 63
 
 log = logging.getLogger(__name__)
 
@@ -113,7 +115,7 @@ class ClusterQueue(Everything):
             sweeping = asyncio.create_task(_through_outages(lambda: _delete_stalled_jobs(app, dead_after)))
             try:
                 await app.run_worker_async(
-                    queues=owners.queues_here(self.home),
+                    queues=[_short(queue) for queue in owners.queues_here(self.home)],
                     concurrency=max(share_of(self.home, self.number), 1),
                     update_heartbeat_interval=dead_after / 5,
                     stalled_worker_timeout=dead_after,
@@ -126,13 +128,22 @@ class ClusterQueue(Everything):
                 sweeping.cancel()
 
 
+def _short(queue: str) -> str:
+    name = queue.encode()
+    return queue if len(name) <= LONGEST_QUEUE else hashlib.sha256(name).hexdigest()[:LONGEST_QUEUE]
+
+
 def _announce_due(home: Home, app: App) -> float | None:
     now = time.time()
     if home.db.row(_UNANNOUNCED, {"now": now}):
         with home.db.write() as connection:
             for run_id, queue, priority in connection.execute(_UNANNOUNCED, {"now": now}).all():
                 job = app.configure_task(
-                    "drive", queue=queue, priority=priority, queueing_lock=run_id, connection=_driver(connection)
+                    "drive",
+                    queue=_short(queue),
+                    priority=priority,
+                    queueing_lock=run_id,
+                    connection=_driver(connection),
                 )
                 job.defer(run_id=run_id)
     return next_wake(home)

@@ -70,12 +70,15 @@ def _launchd(name: str, command: list[str], environment: dict[str, str], errors:
         "EnvironmentVariables": environment,
         "RunAtLoad": True,
         "KeepAlive": {"SuccessfulExit": False},
+        "ProcessType": "Interactive",  # any other has its CPU and disk throttled
         "ExitTimeOut": STOP_SECONDS,
         "StandardErrorPath": str(errors),
     }
     path = Path.home() / "Library" / "LaunchAgents" / f"{label}.plist"
     # launchd reads the file only when it loads it, and refuses to load one that is loaded.
-    reload = 'launchctl bootout "$1/$2" 2>/dev/null; launchctl bootstrap "$1" "$3"'
+    # `bootout` returns while it still is.
+    unload = 'launchctl bootout "$1/$2"; while launchctl print "$1/$2"; do sleep 0.5; done'
+    reload = f'({unload}) >/dev/null 2>&1; launchctl bootstrap "$1" "$3"'
     return Service(
         path,
         plistlib.dumps(agent).decode(),

@@ -21,6 +21,7 @@ from nightcrew.runs.tools import as_text
 from nightcrew.text import one_line
 
 CANCEL_PATIENCE = 3.0
+NO_SUCH_METHOD = -32601
 
 
 class ExitedError(Failed):
@@ -73,6 +74,7 @@ class _Turn:
         self._where = {"cwd": agent.workdir, "mcpServers": list(agent.mcp_servers)}
         self._id = session_id(session.journal.entries)
         self._remembers = False
+        self._options: list[dict[str, Any]] = []  # what the session lets a client set
         self._prompt: asyncio.Task[Any] | None = None
         self._calls: dict[str, dict[str, Any]] = {}
         # The connection only logs what a handler raises, so that comes back this way.
@@ -84,7 +86,7 @@ class _Turn:
             approvals.withdraw(self._session.home, self._session.run.id)  # those of a process that has gone
         message = await self._open(record.message())
         if agent.model:
-            await send("session/set_model", {"sessionId": self._id, "modelId": agent.model})
+            await self._set_model(agent.model)
         doing = "takes the task up again" if record.state.sent else "has the task"
         self._session.journal.write(TaskSent(f"{agent.name} {doing}, in its session {self._id}.", self._id))
         prompt = {"sessionId": self._id, "prompt": [{"type": "text", "text": message}]}
@@ -98,9 +100,12 @@ class _Turn:
         """Load the run's session or make one, and return what to say in it."""
         agent, record, send = self._agent, self._record, self._connection.send_request
         hello = await send("initialize", {"protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}})
+        if (version := hello.get("protocolVersion")) != PROTOCOL_VERSION:
+            raise Failed("agent", f"{agent.name} speaks version {version} of ACP, and nightcrew {PROTOCOL_VERSION}.")
         if self._id and (hello.get("agentCapabilities") or {}).get("loadSession"):
             with suppress(RequestError):
-                await send("session/load", {"sessionId": self._id, **self._where})
+                loaded = await send("session/load", {"sessionId": self._id, **self._where})
+                self._options = (loaded or {}).get("configOptions") or []
         if self._remembers:
             return f"{CARRY_ON} It was:\n\n{message}" if record.state.sent else message
         if record.state.sent:
@@ -109,8 +114,20 @@ class _Turn:
             raise Failed("agent", f"{agent.name} cannot load the conversation. Start a new run.")
         if message == CARRY_ON:
             message = record.message(from_start=True)
-        self._id = (await send("session/new", self._where))["sessionId"]
+        made = await send("session/new", self._where)
+        self._id, self._options = made["sessionId"], made.get("configOptions") or []
         return f"{agent.preface}\n\n{message}".lstrip()
+
+    async def _set_model(self, model: str) -> None:
+        """Hermes takes any model by `session/set_model`. The protocol has dropped that for a session's options."""
+        send = self._connection.send_request
+        try:
+            await send("session/set_model", {"sessionId": self._id, "modelId": model})
+        except RequestError as error:
+            option = next((each["id"] for each in self._options if each.get("category") == "model"), None)
+            if error.code != NO_SUCH_METHOD or option is None:
+                raise
+            await send("session/set_config_option", {"sessionId": self._id, "configId": option, "value": model})
 
     def _judge(self, response: dict[str, Any]) -> str:
         name, counted = self._agent.name, response.get("usage") or {}
@@ -142,12 +159,21 @@ class _Turn:
                 self._update(params["update"])
             else:
                 call = self._calls.get(params["toolCall"]["toolCallId"], {}) | _present(params["toolCall"])
-                allowed = await self._permits.allows(call, self._record.key_of(call["toolCallId"]))
-                return once(allowed, params["options"])
+                if (allowed := await self._allows(call)) is not None:
+                    return once(allowed, params["options"])
         except Exception as error:
             if not self._stop.done():
                 self._stop.set_result(error)
         return {"outcome": {"outcome": "cancelled"}}
+
+    async def _allows(self, call: dict[str, Any]) -> bool | None:
+        """None if the turn is stopped first: an agent waits for the answer before it heeds a cancel."""
+        asking = asyncio.create_task(self._permits.allows(call, self._record.key_of(call["toolCallId"])))
+        try:
+            await asyncio.wait([asking, self._stop], return_when=asyncio.FIRST_COMPLETED)
+            return asking.result() if asking.done() else None
+        finally:
+            asking.cancel()
 
     def _update(self, update: dict[str, Any]) -> None:
         kind, record = update["sessionUpdate"], self._record
