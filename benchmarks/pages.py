@@ -6,11 +6,12 @@ import time
 import httpx2
 
 from benchmarks.harness import QUICK, megabytes, report, scratch, share_of_a_core
+from nightcrew.budget.ledger import ledger
 from nightcrew.delivery.outbox import outbox
 from nightcrew.jobs import jobs
 from nightcrew.policy import audit
 from nightcrew.runs.tables import runs
-from tests.server.scene import furnish, past_run
+from tests.server.scene import charge, furnish, past_run
 from tests.support.model import call
 
 RUNS, JOBS, DAYS = 5000 if QUICK else 100_000, 50, 30
@@ -18,7 +19,7 @@ REQUESTS, IDLE_SECONDS = (3, 3) if QUICK else (15, 30)
 
 
 def fill(home):
-    """Each run has a delivery and a row in the audit trail, and one in twenty failed."""
+    """Each run has a delivery, a charge and a row in the audit trail, and one in twenty failed."""
     furnish(home)
     now = time.time()
     made = [jobs.add(home, name=f"job-{n}", schedule=f"{n} 3 * * *", prompt="Look after things.") for n in range(JOBS)]
@@ -29,6 +30,7 @@ def fill(home):
         for n in range(RUNS)
     ]
     home.db.execute(runs.insert(), past)
+    home.db.execute(ledger.insert(), [*map(charge, past)])
     sent = [{"id": run["id"], "run_id": run["id"], "created_at": run["created_at"]} for run in past]
     home.db.execute(outbox.insert().values(kind="result", target="log", status="sent"), sent)
     with home.db.write():
@@ -49,7 +51,14 @@ def main():
         daemon = crew.daemon()
         paths = ["/", "/jobs", "/jobs/job-1", "/new-job", "/runs", "/runs?status=failed", f"/runs/{long_run}"]
         paths += ["/runs?job=morning-brief&status=succeeded", "/approvals", "/board", "/personas", "/memory", "/audit"]
-        paths += ["/audit?outcome=denied", "/workers", "/metrics"]
+        paths += [
+            "/audit?outcome=denied",
+            "/audit?q=nowhere",
+            "/runs?q=well",
+            "/runs?since=7d&until=2d",
+            "/workers",
+            "/metrics",
+        ]
         with httpx2.Client(base_url=crew.json("dashboard")["url"].partition("/signin")[0], timeout=60) as client:
             client.get(crew.json("dashboard")["url"])
             taken = {path.replace(long_run, "ID (30 calls)"): milliseconds(client, path) for path in paths}

@@ -1,10 +1,12 @@
 import asyncio
+import shutil
 import threading
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 
 import httpx2
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from nightcrew.policy import access
 from nightcrew.runs.feature import features
@@ -12,7 +14,9 @@ from nightcrew.runs.runner import Runner
 from nightcrew.runs.scopes import Everything
 from nightcrew.server import address
 from nightcrew.server.app import serve as serve_http
-from tests.support.crew import eventually
+from tests.support.crew import absent, eventually
+
+expect.set_options(timeout=30_000)
 
 
 async def web(home):
@@ -83,3 +87,33 @@ def api(crew, monkeypatch):
 def asking(crew):
     """The built-in default persona, which asks before a call that changes things."""
     (crew.path / "personas" / "default.toml").unlink()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or absent("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def stranger(browser, api):
+    """A browser that is not signed in. A script's error, or a breach of the pages' own policy, fails the test."""
+    with browser.new_context(base_url=str(api.base_url)) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda said: faults.append(said.text) if "Security Policy" in said.text else None)
+        page.questions = []
+        page.on("dialog", lambda dialog: (page.questions.append(dialog.message), dialog.accept()))
+        yield page
+    assert not faults
+
+
+@pytest.fixture
+def page(stranger, crew):
+    stranger.goto(crew.json("dashboard")["url"])
+    return stranger
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()

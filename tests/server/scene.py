@@ -19,7 +19,7 @@ JOBS = {
 FAILURES = {
     ("uptime-watch", 9): ("timeout", "The run passed its time limit of 5m."),
     ("uptime-watch", 10): ("timeout", "The run passed its time limit of 5m."),
-    ("backup-check", 2): ("check", "The check exited 1: the newest snapshot is 31 hours old."),
+    ("backup-check", 1): ("check", "The check exited 1: the newest snapshot is 31 hours old."),
 }
 
 
@@ -31,6 +31,12 @@ def past_run(job, at, output, failure=None):
     return row | {"created_at": at, "started_at": at, "finished_at": at + 20}
 
 
+def charge(run):
+    tokens = dict.fromkeys(("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"), 0)
+    row = {key: run[key] for key in ("root", "job_id", "job", "cost")} | {"run_id": run["id"], "at": run["created_at"]}
+    return row | tokens | {"persona": "default", "model": "main", "estimated": False}
+
+
 def furnish(home):
     random.seed(4)
     for name, (schedule, period, output) in JOBS.items():
@@ -38,6 +44,8 @@ def furnish(home):
         job = jobs.add(home, name=name, schedule=schedule, prompt=prompt, webhook=name == "uptime-watch")
         past = [past_run(job, job.next_at - n * period, output, FAILURES.get((name, n))) for n in range(1, 30)]
         home.db.execute(runs.insert(), past)
+        home.db.execute(ledger.ledger.insert(), [*map(charge, past)])
+        jobs.change(home, job, succeeded_at=max(run["finished_at"] for run in past if run["status"] == "succeeded"))
     jobs.add(home, name="weekly-digest", schedule="0 17 * * FRI", prompt="Sum up the week.", paused=True)
     days = [str(ledger.today(home) - timedelta(back)) for back in range(30)]
     spend = [{"day": day, "persona": "default", "cost": random.randrange(12 * 10**8, 39 * 10**8)} for day in days]

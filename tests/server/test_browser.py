@@ -1,12 +1,12 @@
 import re
-import shutil
 import threading
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.server.conftest import press
 from tests.server.scene import furnish
-from tests.support.crew import absent, eventually
+from tests.support.crew import eventually
 from tests.support.http import Response, Server
 from tests.support.model import Say, call
 
@@ -14,35 +14,6 @@ MARKUP = (
     '</textarea></pre></title>"\'><script>window.ran=1</script><img src=x onerror="window.ran=1" class=alien>'
     '<hx-partial hx-target="body">x</hx-partial><button class=alien data-call="POST /api/runs">{{ 7*7 }}</button>'
 )
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or absent("chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
-@pytest.fixture
-def stranger(browser, api):
-    """A browser that is not signed in. A script's error, or a breach of the pages' own policy, fails the test."""
-    with browser.new_context(base_url=str(api.base_url)) as context:
-        page, faults = context.new_page(), []
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda said: faults.append(said.text) if "Security Policy" in said.text else None)
-        yield page
-    assert not faults
-
-
-@pytest.fixture
-def page(stranger, crew):
-    stranger.goto(crew.json("dashboard")["url"])
-    return stranger
-
-
-def press(scope, name):
-    scope.get_by_role("button", name=name, exact=True).click()
 
 
 def test_a_job_is_created_edited_and_paused(page, crew):
@@ -52,11 +23,11 @@ def test_a_job_is_created_edited_and_paused(page, crew):
     press(page, "Create job")
     expect(page.get_by_role("alert")).to_contain_text("Give it “Prompt” or “Script”.")
     page.keyboard.type("What is new?")
-    expect(page.locator("output")).to_contain_text("could mean once")
+    expect(page.locator("#times")).to_contain_text("could mean once")
     press(page, "Create job")
     expect(page.get_by_role("alert")).to_contain_text("Write 'in 30m' or 'every 30m'")
     page.get_by_label("Schedule").fill("0 7 * * 1-5")
-    expect(page.locator("output")).to_contain_text(re.compile("07:00 on Monday through Friday.*07:00 UTC"))
+    expect(page.locator("#times")).to_contain_text(re.compile("07:00 on Monday through Friday.*07:00 UTC"))
     press(page, "Create job")
 
     page.get_by_role("link", name="Edit").click()
@@ -79,16 +50,24 @@ def test_a_job_is_created_edited_and_paused(page, crew):
     expect(page.get_by_role("alert")).to_contain_text("You are signed out")
 
 
-def test_a_double_click_does_not_approve_the_next_call_too(asking, page, crew, api, model):
+def test_a_second_tap_does_not_approve_the_next_call_too(asking, page, crew, api, model):
     model.follows(call("shell_exec", command="touch .made"), "Done.")
     for _ in range(2):
         api.post("/api/runs", json={"prompt": "Go."})
     eventually(lambda: len(crew.json("approvals", "list")) == 2)
     page.goto("/approvals")
+    page.evaluate("""() => {
+        const first = show;
+        show = async (text) => {
+            await first(text);
+            if (window.tapped || document.querySelectorAll("article").length > 1) return;
+            window.tapped = true;
+            document.querySelector("article .primary").click();
+        };
+    }""")
     press(page.locator("article").first, "Approve")
     expect(page.locator("article")).to_have_count(1)
-    page.mouse.down(click_count=2)
-    page.mouse.up(click_count=2)
+    eventually(lambda: page.evaluate("window.tapped"))
     press(page, "Deny")
     expect(page.locator("#settled .status").first).to_have_text("denied")
 
@@ -149,6 +128,9 @@ def test_a_notices_link_leads_through_sign_in_to_the_approval(asking, stranger, 
     assert "Not today." in model.last.results[2]
     assert "Right" in model.last.results[3]
     assert {path.name for path in crew.work.iterdir()} == {".settings", "always"}
+    page.goto("/audit?q=touch+always&outcome=executed")
+    expect(page.locator(".entry summary")).to_contain_text("By web")
+    page.goto("/approvals")
     press(page, "Revoke")
     eventually(lambda: not crew.json("approvals", "grants"))
 

@@ -8,7 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, Literal, get_args
 
 from pydantic import Field
-from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text, select
+from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text, exists, select
 
 from nightcrew.config.fields import InvalidError, Strict, parse
 from nightcrew.errors import UsageError
@@ -41,6 +41,9 @@ cards = Table(
     Column("result", Text),  # that run's output or error
     Column("created_at", Time, nullable=False),
 )
+_RAN_WELL = ~exists().where(runs.c.id == cards.c.run_id, runs.c.status != "succeeded")
+# To archive a card that has no result is to give it up, and what depends on it must not start.
+UNFINISHED = (cards.c.lane != "done") & ~((cards.c.lane == "archived") & cards.c.result.is_not(None) & _RAN_WELL)
 
 
 class Fields(Strict):
@@ -68,6 +71,7 @@ class Card:
     result: str | None
     created_at: float
     run_is_open: bool = False
+    run_failed: bool = False
 
     @property
     def run_spec(self) -> RunSpec:
@@ -95,6 +99,9 @@ def update(home: Home, prefix: str, /, **options: Any) -> Card:
         columns = _columns(home, card, options)
         if card.run_is_open and card.run_id and "lane" in options:
             columns["run_id"] = None
+        ran_well = select(runs.c.id).where(runs.c.id == card.run_id, runs.c.status == "succeeded")
+        if options.get("lane") == "archived" and card.lane not in ("review", "done") and not home.db.row(ran_well):
+            columns["result"] = None  # an error, which would pass for a result once its run is pruned
         home.db.execute(cards.update().where(cards.c.id == card.id).values(columns))
         if card.run_id and "run_id" in columns:
             lifecycle.cancel(home, card.run_id)
@@ -116,13 +123,13 @@ def where(home: Home, *conditions: ColumnElement[bool]) -> list[Card]:
             row["lane"] = "blocked" if (status, reason) == ("waiting", None) else "running"
             if row["lane"] == "blocked" and (asking := approvals.pending(home, row["run_id"])):
                 row["result"] = f"Waiting for you: {asking[0].summary}"
-        found.append(Card(**row, run_is_open=is_open))
+        found.append(Card(**row, run_is_open=is_open, run_failed=status == "failed"))
     return found
 
 
 def unfinished(home: Home, card: Card) -> list[str]:
     """The cards that this one still waits for."""
-    waiting = select(cards.c.id).where(cards.c.id.in_(card.depends_on), cards.c.lane.not_in(("done", "archived")))
+    waiting = select(cards.c.id).where(cards.c.id.in_(card.depends_on), UNFINISHED)
     return list(home.db.values(waiting)) if card.depends_on else []
 
 

@@ -6,7 +6,7 @@ import time
 from sqlalchemy import select
 from sqlalchemy.exc import OperationalError
 
-from nightcrew.board.cards import Card, cards, unfinished, where
+from nightcrew.board.cards import UNFINISHED, Card, cards, unfinished, where
 from nightcrew.errors import NightcrewError, StoreError
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle
@@ -22,7 +22,7 @@ _WAITING = (
     .where(cards.c.lane.in_(("scheduled", "ready")))
     .order_by(cards.c.priority.desc(), cards.c.created_at)
 )
-_NOT_DONE = select(cards.c.id).where(cards.c.lane.not_in(("done", "archived")))
+_NOT_DONE = select(cards.c.id).where(UNFINISHED)
 log = logging.getLogger(__name__)
 
 

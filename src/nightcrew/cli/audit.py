@@ -19,6 +19,8 @@ def list_rows(
     run: Annotated[str | None, typer.Option(metavar="ID", help="Only this run's.")] = None,
     tool: Annotated[str | None, typer.Option(metavar="NAME", help="Only this tool's.")] = None,
     outcome: Annotated[str | None, typer.Option(help=f"One of {', '.join(audit.OUTCOMES)}.")] = None,
+    search: Annotated[str, typer.Option(metavar="WORDS", help="Only rows that hold them all.")] = "",
+    before: Annotated[int | None, typer.Option(metavar="ROW", min=1, max=10**15, help="Only older rows.")] = None,
     limit: Limit = 50,
     json: Json = False,
 ) -> None:
@@ -27,7 +29,7 @@ def list_rows(
         raise unknown("outcome", outcome, audit.OUTCOMES)
     home = open_home()
     run_id = run and home.db.complete(audit.audit.c.run_id, run, "run in the audit trail")
-    found = audit.newest(home, limit, run_id=run_id, tool=tool, outcome=outcome)
+    found = audit.newest(home, limit, words=search, before=before, run_id=run_id, tool=tool, outcome=outcome)
     if json:
         return print_json(found)
     rows = [

@@ -15,6 +15,7 @@ from nightcrew.delivery.routes import Route, check_routes
 from nightcrew.delivery.sender import Sender, try_once
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
+from nightcrew.jobs import rerouting
 from nightcrew.runs.spec import RunSpec
 
 app = typer.Typer()
@@ -38,11 +39,14 @@ def retry(
     delivery: Annotated[
         str | None, typer.Argument(metavar="[ID]", help="A delivery or a run. Default: all that are pending or failed.")
     ] = None,
+    reroute: Annotated[bool, typer.Option("--reroute", help="Send it where its job now sends results.")] = False,
     json: Json = False,
 ) -> None:
     """Send again now. A part that is unconfirmed may have arrived, so it is sent again only if you name it."""
     home = open_home()
-    ids = outbox.retry(home, delivery)
+    if reroute and not delivery:
+        raise UsageError("--reroute takes one delivery. Give its id, from `nightcrew deliveries list`.")
+    ids = rerouting.reroute(home, delivery) if reroute and delivery else outbox.retry(home, delivery)
     asyncio.run(Sender(home, *([outbox.outbox.c.id.in_(ids)] if delivery else [])).flush())
     found = _by_id(home, ids)
     _print(found, json)

@@ -38,11 +38,16 @@ def job_state(
 def list_items(
     name: Name,
     retry: Annotated[bool, typer.Option("--retry", help="Try those that were set aside again.")] = False,
+    dismiss: Annotated[bool, typer.Option("--dismiss", help="Count those that were set aside as seen.")] = False,
     limit: Limit = 50,
     json: Json = False,
 ) -> None:
     """List the items of a job's source that are set aside, or wait."""
+    if retry and dismiss:
+        raise UsageError("Give --retry or --dismiss, not both.")
     job = jobs.find(home := open_home(), name)
+    if dismiss:
+        tell(f"Items that now count as seen: {items.dismiss(home, job):,}.")
     if retry:
         tell(f"Items that will be tried again: {items.retry(home, job):,}.")
     found = items.describe(home, source_items.c.job_id == job.id, limit=limit)

@@ -39,6 +39,7 @@ def report(
         _section("Set aside", map(_item, page["set_aside"]), "cron items NAME --retry"),
         _section("Not delivered", map(_delivery, page["undelivered"]), "deliveries retry|dismiss ID"),
         _section("Held up", map(_open_run, held_up), "runs resume ID"),
+        _section("To review", (f"{card['id']} {card['title']}" for card in page["review"]), "board show ID"),
         _section("Did not run", map(_problem, skipped), "cron history"),
     ]
     _section("Ran", map(_job, page["jobs"]), "runs list")
@@ -94,6 +95,7 @@ def _open_run(run: dict[str, Any]) -> str:
 def _problem(problem: dict[str, Any]) -> str:
     when = f"{problem['count']:,} times, last " if problem["count"] > 1 else ""
     facts = f"{problem['reason']}, {when}{_minute(problem['last_at'])}"
+    facts += ", made good by a later run" if problem["made_good"] else ""
     return f"{problem['run_id'][:11]} {_name(problem)} ({facts}): {problem['error']}"
 
 

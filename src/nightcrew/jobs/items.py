@@ -96,9 +96,7 @@ def settle(home: Home, job: Job, run: Run) -> list[RowMapping]:
     """What the run's end means for its items. Returns them as they now are."""
     held, now = _held(job, run.id), time.time()
     if run.status == "succeeded":
-        home.db.execute(item_blobs.delete().where(item_blobs.c.item.in_(select(items.c.id).where(*held))))
-        emptied = dict.fromkeys(("text", "files", "error", "wake_at", "aside_at"))
-        home.db.execute(items.update().where(*held).values(status="seen", **emptied))
+        _mark_seen(home, *held)
         return []
     if not (found := of_run(home, job, run.id)):
         return []
@@ -136,6 +134,18 @@ def retry(home: Home, job: Job) -> int:
     count = home.db.execute(aside.values(status="waiting", failures=0, aside_at=None, wake_at=time.time()))
     home.db.after_commit(home.wakeup.notify)
     return count
+
+
+def dismiss(home: Home, job: Job) -> int:
+    """Count the items that were set aside as seen, and return how many they are."""
+    with home.db.write():
+        return _mark_seen(home, items.c.job_id == job.id, OPEN, items.c.status == "aside")
+
+
+def _mark_seen(home: Home, *which: ColumnElement[bool]) -> int:
+    home.db.execute(item_blobs.delete().where(item_blobs.c.item.in_(select(items.c.id).where(*which))))
+    emptied = dict.fromkeys(("text", "files", "error", "wake_at", "aside_at"))
+    return home.db.execute(items.update().where(*which).values(status="seen", **emptied))
 
 
 def describe(home: Home, *conditions: ColumnElement[bool], limit: int) -> list[dict[str, Any]]:

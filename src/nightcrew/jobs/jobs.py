@@ -216,7 +216,13 @@ def start(home: Home, name: str, *, background: bool, rehearse: bool = False) ->
     job = find(home, name)
     if rehearse:  # it passes the gates, as a due time would, and is no part of the job's history
         return lifecycle.submit(home, job.run_spec(by_hand=True, **job.gates).but(rehearse=True), background=background)
-    return lifecycle.submit(home, job.run_spec(by_hand=True), background=background, **job.stamp)
+    spec, overlap = job.run_spec(by_hand=True), job.spec.overlap or _usual_overlap(job.stored_spec)
+    if not background or overlap != "skip":
+        return lifecycle.submit(home, spec, background=background, **job.stamp)
+    with home.db.write():  # nobody watches it, so a second press must not start a second run
+        if ahead := open_runs(home, job.id):
+            raise ConflictError(f"Run {ahead[0].id} of '{job.name}' has not ended, so no second one was started.")
+        return lifecycle.submit(home, spec, **job.stamp)
 
 
 def change(home: Home, job: Job, /, **columns: Any) -> Job:

@@ -79,10 +79,15 @@ class Memory:
 
         self.edit(change, author)
 
-    def restore(self, version: int) -> None:
+    def replace(self, text: str, base: int | None, author: str) -> None:
+        """Make this the text. What others wrote after version `base`, which the author saw, is kept."""
+        seen = None if base is None else self._text_of(base) or ""
+        self.edit(lambda latest: text if seen is None else _merge(seen, text, latest), author)
+
+    def restore(self, version: int, base: int | None = None) -> None:
         if (text := self._text_of(version)) is None:
             raise NotFoundError(f"Memory '{self.namespace}' has no version {version}. See `nightcrew memory history`.")
-        self.edit(lambda _: text, f"restore of version {version}")
+        self.replace(text, base, f"restore of version {version}")
 
     def forget(self) -> None:
         """Remove it, with its history."""

@@ -121,6 +121,15 @@ def describe(home: Home, approval: Approval) -> dict[str, Any]:
     return entry | {name: iso(value, zone) for name, value in entry.items() if name.endswith("_at")}
 
 
+def shown_state(home: Home, approval: Approval) -> str:
+    """hal0's states call it denied when nobody answered."""
+    if approval.decided_by == RUN_END:
+        later = approvals.c.enqueued_at > approval.enqueued_at, approvals.c.hit_count == approval.hit_count + 1
+        replaced = approval.job_id and newest(home, approvals.c.job_id == approval.job_id, *later, limit=1)
+        return "replaced" if replaced else "withdrawn"
+    return "expired" if approval.decided_by == EXPIRY else approval.state
+
+
 def newest(home: Home, *conditions: ColumnElement[bool], limit: int | None = None) -> list[Approval]:
     query = select(approvals).where(*conditions).order_by(approvals.c.enqueued_at.desc()).limit(limit)
     return [Approval(**row) for row in home.db.rows(query)]

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, RowMapping, String, Table, Text, select
+from sqlalchemy import BigInteger, Boolean, Column, RowMapping, String, Table, Text, or_, select
 
 from nightcrew.home import Home
 from nightcrew.store.schema import Time, metadata
@@ -18,6 +18,7 @@ OUTCOMES = (
     *("enqueued", "approved", "answered", "expired", "withdrawn", "granted", "revoked"),
 )
 ARGUMENT_LIMIT = 60_000
+MOST_WORDS = 20
 _PAGE = 2000
 
 audit = Table(
@@ -74,9 +75,15 @@ def record(
         home.db.execute(_MOVE_HEAD, {"id": row["id"], "hash": row["hash"]})
 
 
-def newest(home: Home, limit: int = 50, **equal: str | None) -> list[dict[str, Any]]:
-    """The JSON of the newest rows. `equal` may give `run_id`, `client_id`, `tool` or `outcome`."""
+def newest(
+    home: Home, limit: int = 50, *, words: str = "", before: int | None = None, **equal: str | None
+) -> list[dict[str, Any]]:
+    """The JSON of the newest rows with all the words. `equal` may give `run_id`, `client_id`, `tool` or `outcome`."""
     conditions = [audit.c[name] == value for name, value in equal.items() if value is not None]
+    conditions += [audit.c.id < before] if before else []
+    for word in words.split()[:MOST_WORDS]:
+        plain = (audit.c[name].icontains(word, autoescape=True) for name in ("tool", "decided_by", "detail"))
+        conditions.append(or_(audit.c.args.icontains(json.dumps(word)[1:-1], autoescape=True), *plain))
     rows, zone = home.db.rows(select(audit).where(*conditions).order_by(audit.c.id.desc()).limit(limit)), home.zone
     return [dict(row) | {"args": _arguments(row["args"]), "timestamp": iso(row["timestamp"], zone)} for row in rows]
 

@@ -66,6 +66,8 @@ async def check(session: Session, key: str, name: str, args: dict[str, Any], *, 
         stand_in = cast(StandIn, session.kept[StandIn])
         return await stand_in(Call(session, key, name, args), None if await is_allowed() else verdict)
     if _entry(session, key) is None and await is_allowed():
+        if verdict.action is not Action.ALLOW:
+            session.keep(grants.holder, dict[str, str])[key] = "Let through by an “always” grant."
         return None
     details = {"why": verdict.why, "summary": subject_of(session, name, args), "subject": verdict.subject}
     approval = wait_for(
@@ -109,7 +111,9 @@ def record(session: Session, key: str, name: str, args: object, outcome: str, te
         approvals.conclude(session.home, approval, text, failed=failed)
     whose = {"run_id": session.run.id, "client_id": session.spec.agent}
     gated, detail = bool(approval) or outcome == "denied", text[-500:] if failed else None
-    audit.record(session.home, name, args, outcome, gated=gated, by=None, detail=detail, **whose)
+    granted, by = session.keep(grants.holder, dict[str, str]).pop(key, None), approval.decided_by if approval else None
+    detail = " ".join(filter(None, (granted, detail))) or detail
+    audit.record(session.home, name, args, outcome, gated=gated, by=by, detail=detail, **whose)
 
 
 def _entry(session: Session, key: str) -> Approval | None:

@@ -18,7 +18,10 @@ from nightcrew.server import errors
 from nightcrew.server.api import approvals, board, hal0, hooks, jobs, runs, system
 from nightcrew.server.guard import Guard
 from nightcrew.server.mcp_tools import GROUPS, served_tools
-from nightcrew.server.pages import control, overview, signin, work
+from nightcrew.server.pages import board as board_pages
+from nightcrew.server.pages import control, overview, signin
+from nightcrew.server.pages import jobs as job_pages
+from nightcrew.server.pages import runs as run_pages
 
 LAST_REQUESTS_SECONDS = 1
 
@@ -35,7 +38,7 @@ def create_app(home: Home) -> FastAPI:
     app.state.home, app.state.hook_calls = home, hooks.Calls()
     for part in (system, runs, jobs, board, approvals, hal0, hooks):
         app.include_router(part.router, responses=errors.DOCUMENTED)
-    for pages in (signin, overview, work, control):
+    for pages in (signin, overview, job_pages, run_pages, board_pages, control):
         app.include_router(pages.router, include_in_schema=False)
     app.mount("/static", StaticFiles(packages=[("nightcrew.server", "static")]))
     outside = ModelProxy(home, owners_tools=lambda: served_tools(GROUPS))

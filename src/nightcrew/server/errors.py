@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import quote
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
@@ -82,7 +83,8 @@ def explain(request: Request, error: Exception) -> Response:
     )
     if "text/html" in request.headers.get("accept", ""):
         template = "signin" if refusal.status_code == 401 else "error"
-        return html(request, template, refusal.status_code, problem=problem, then=request.scope["path"])
+        then = f"{quote(request.scope['path'])}?{request.scope['query_string'].decode('latin-1')}".removesuffix("?")
+        return html(request, template, refusal.status_code, problem=problem, then=then)
     return JSONResponse({"error": problem}, refusal.status_code, refusal.headers)
 
 

@@ -17,18 +17,34 @@ from jinja2.runtime import Context
 from markdown_it import MarkdownIt
 from markupsafe import Markup, escape
 
+from nightcrew.policy import approvals
 from nightcrew.runs.tools import as_text
 from nightcrew.text import clip, one_line, visible
 from nightcrew.units import format_cost, format_duration, to_nano
 
 MARKDOWN_LIMIT = 50_000
 DIFF_LINES = 2000
+IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TONES = {
     **dict.fromkeys(
-        ("succeeded", "recovered", "sent", "active", "approved", "executed", "answered", "granted", "done"), "good"
+        (
+            "succeeded",
+            "recovered",
+            "sent",
+            "active",
+            "approved",
+            "executed",
+            "answered",
+            "granted",
+            "done",
+            "made good",
+        ),
+        "good",
     ),
     **dict.fromkeys(("failed", "interrupted", "denied", "invalid", "expired", "blocked"), "bad"),
-    **dict.fromkeys(("waiting", "pending", "unconfirmed", "paused", "enqueued", "unknown", "review"), "wait"),
+    **dict.fromkeys(
+        ("waiting", "pending", "unconfirmed", "paused", "enqueued", "unknown", "review", "set aside"), "wait"
+    ),
     **dict.fromkeys(("running", "starting"), "busy"),
 }
 
@@ -66,6 +82,20 @@ def excerpt(text: str) -> str:
 def with_code(message: str) -> Markup:
     """One of our own messages, with its `commands` set as code."""
     return Markup(re.sub(r"`([^`\n]+)`", r"<code>\1</code>", str(escape(message))))
+
+
+def marked(text: str, query: str) -> Markup:
+    """With the words of a search picked out."""
+    words = sorted(set(re.findall(r"\w+", query)), key=len, reverse=True)
+    pieces = re.split(f"(?i)({'|'.join(words)})", visible(text)) if words else [text]
+    return Markup().join(
+        Markup("<mark>{}</mark>").format(piece) if at % 2 else piece for at, piece in enumerate(pieces)
+    )
+
+
+@pass_context
+def shown_state(context: Context, approval: approvals.Approval) -> str:
+    return approvals.shown_state(context["request"].app.state.home, approval)
 
 
 def diff(old: str, new: str, *, whole: bool = True) -> Iterator[tuple[str, str]]:
@@ -106,9 +136,15 @@ def ago(moment: float | str) -> str:
 _templates = Environment(
     loader=PackageLoader("nightcrew.server"), autoescape=True, trim_blocks=True, lstrip_blocks=True, auto_reload=False
 )
-_templates.globals |= {"diff": diff, "tone": lambda status: _TONES.get(status, "idle")}
+_templates.globals |= {
+    "diff": diff,
+    "IMAGES": IMAGES,
+    "DIFF_LINES": DIFF_LINES,
+    "tone": lambda status: _TONES.get(status, "idle"),
+}
 _templates.filters |= {
-    function.__name__: function for function in (markdown, excerpt, with_code, clock, ago, clip, one_line)
+    function.__name__: function
+    for function in (markdown, excerpt, with_code, clock, ago, clip, one_line, marked, shown_state)
 }
 _templates.filters |= {
     "text": lambda value: visible(as_text(value)),

@@ -1,7 +1,8 @@
 from typing import Annotated
 
+from nightcrew.errors import ConflictError
 from nightcrew.home import Home
-from nightcrew.jobs import items, jobs, state, webhooks
+from nightcrew.jobs import by_hand, items, jobs, state, webhooks
 from nightcrew.jobs.jobs import Job
 from nightcrew.jobs.spec import JobSpec
 from nightcrew.jobs.tables import items as source_items
@@ -97,3 +98,17 @@ def list_items(home: Here, name: str, limit: Limit = 100) -> list[Json]:
 def retry_items(home: Here, name: str) -> Json:
     """Try the items that were set aside again."""
     return {"retried": items.retry(home, jobs.find(home, name))}
+
+
+@router.post("/{name}/items/dismiss")
+def dismiss_items(home: Here, name: str) -> Json:
+    """Count the items that were set aside as seen."""
+    return {"dismissed": items.dismiss(home, jobs.find(home, name))}
+
+
+@router.post("/{name}/accept/{id}")
+def accept_options(home: Here, name: str, rehearsal: runs.Found) -> Json:
+    """Add the options that this rehearsal suggests to the job."""
+    if not (findings := runs.described(home, rehearsal).get("rehearsal")):
+        raise ConflictError(f"Run {rehearsal.id} was no rehearsal, so it suggests nothing.")
+    return described(home, by_hand.accept(home, jobs.find(home, name), findings["suggested_options"]))

@@ -6,6 +6,7 @@ from fastapi import Depends, Header, Query
 from fastapi.responses import StreamingResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 
+from nightcrew.budget import accounts
 from nightcrew.config.fields import parse
 from nightcrew.errors import unknown
 from nightcrew.home import Home
@@ -28,10 +29,10 @@ BYTES = "application/octet-stream"
 router = routes("runs", "/api/runs")
 NewRun = Annotated[Json, Options("NewRun", fields_of(RunSpec, ["prompt", "rehearse"]) | RUN_FIELDS, ["prompt"])]
 Reply = Annotated[Json, Options("Reply", {"text": fields_of(RunSpec, ["prompt"])["prompt"]}, ["text"])]
-
 NewFork = Annotated[
     Json, Options("NewFork", {"at": int} | fields_of(RunSpec, ["prompt", "model", "output", "rehearse"]))
 ]
+Resuming = Annotated[Json | None, Options("Resuming", fields_of(RunSpec, ["max_cost"]))]
 
 
 def _find(home: Here, id: str) -> Run:
@@ -46,9 +47,19 @@ def described(home: Home, run: Run) -> Json:
     return views.describe(home, [run])[0]
 
 
-def newest(home: Home, status: Status | None, job: str | None, before: str | None, limit: int) -> list[Run]:
+def newest(
+    home: Home,
+    status: Status | None,
+    job: str | None,
+    before: str | None,
+    limit: int,
+    since: float | None = None,
+    until: float | None = None,
+) -> list[Run]:
     lifecycle.reap(home)
     wanted = [runs.c.status == status] if status else []
+    wanted += [runs.c.created_at >= since] if since else []
+    wanted += [runs.c.created_at < until] if until else []
     if job:
         wanted.append(jobs.runs_of(home, job))
     if before:
@@ -99,10 +110,13 @@ def show_run(home: Here, run: Found) -> Json:
 
 @router.get("/{id}/events", response_class=EventSourceResponse)
 async def follow_run(
-    home: Here, run: Found, last_event_id: Annotated[int, Header(ge=0, le=10**9)] = 0
+    home: Here,
+    run: Found,
+    last_event_id: Annotated[int, Header(ge=0, le=10**9)] = 0,
+    after: Annotated[int, Query(ge=0, le=10**9)] = 0,
 ) -> AsyncIterator[ServerSentEvent]:
     """The run's journal, and the words of a reply as they are written, until the run is over or needs a person."""
-    async for news in follow.follow(home, run.id, last_event_id, words=True):
+    async for news in follow.follow(home, run.id, last_event_id or after, words=True):
         if isinstance(news, follow.Words):
             yield ServerSentEvent(event="words", data={"kind": "words", "data": vars(news)})
         else:
@@ -135,8 +149,13 @@ def cancel_run(home: Here, run: Found) -> Json:
 
 
 @router.post("/{id}/resume")
-def resume_run(home: Here, run: Found) -> Json:
-    return described(home, lifecycle.resume(home, run.id, background=True))
+def resume_run(home: Here, run: Found, options: Resuming = None) -> Json:
+    """With `max_cost`, under that limit."""
+    with home.db.write():
+        run = lifecycle.resume(home, run.id, background=True)
+        if cap := (options or {}).get("max_cost"):
+            accounts.change_max_cost(home, run, str(cap))
+    return described(home, run)
 
 
 @router.post("/{id}/reply")

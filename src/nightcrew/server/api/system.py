@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import Annotated
 
-from fastapi import APIRouter, Path, Response
+from fastapi import APIRouter, Path, Query, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, Metric, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
@@ -13,6 +13,7 @@ from sqlalchemy import Table, func, select
 from nightcrew.budget import accounts, ledger
 from nightcrew.delivery import outbox
 from nightcrew.home import Home
+from nightcrew.jobs import rerouting
 from nightcrew.jobs.jobs import jobs
 from nightcrew.jobs.timer import pulse
 from nightcrew.memory.store import Memory
@@ -21,10 +22,11 @@ from nightcrew.ops.report import report
 from nightcrew.policy import audit, personas
 from nightcrew.runs.outcome import STATUSES
 from nightcrew.runs.tables import runs
-from nightcrew.server.api.common import Here, Json, routes
+from nightcrew.server.api.common import Here, Json, Options, routes
 from nightcrew.units import NANO, parse_duration, parse_since
 
 router, _closed = APIRouter(), routes("system")
+Base = Annotated[int | None, Query(ge=0, le=10**9, description="The version that you saw. Later writes are kept.")]
 
 
 @router.get("/health", tags=["system"])
@@ -103,8 +105,9 @@ def replace_overall_budget(home: Here, caps: Json) -> Json:
 
 
 @_closed.post("/api/deliveries/{id}/retry")
-def retry_delivery(home: Here, id: str) -> Json:
-    return {"queued": outbox.retry(home, id)}
+def retry_delivery(home: Here, id: str, reroute: bool = False) -> Json:
+    """With `reroute`, it goes where its job now sends results."""
+    return {"queued": rerouting.reroute(home, id) if reroute else outbox.retry(home, id)}
 
 
 @_closed.post("/api/deliveries/{id}/dismiss")
@@ -112,9 +115,29 @@ def dismiss_delivery(home: Here, id: str) -> Json:
     return {"dismissed": outbox.dismiss(home, id)}
 
 
+@_closed.get("/api/memory/{namespace}")
+def show_memory(home: Here, namespace: str) -> Json:
+    latest = Memory(home, namespace).history(1)
+    return {
+        "namespace": namespace,
+        "text": latest[0].text if latest else "",
+        "version": latest[0].version if latest else 0,
+    }
+
+
+@_closed.put("/api/memory/{namespace}")
+def replace_memory(
+    home: Here, namespace: str, body: Annotated[Json, Options("Memory", {"text": str}, ["text"])], base: Base = None
+) -> Json:
+    Memory(home, namespace).replace(body["text"], base, "person")
+    return show_memory(home, namespace)
+
+
 @_closed.post("/api/memory/{namespace}/versions/{version}/restore")
-def restore_memory(home: Here, namespace: str, version: Annotated[int, Path(ge=1, le=10**9)]) -> Json:
-    (memory := Memory(home, namespace)).restore(version)
+def restore_memory(
+    home: Here, namespace: str, version: Annotated[int, Path(ge=1, le=10**9)], base: Base = None
+) -> Json:
+    (memory := Memory(home, namespace)).restore(version, base)
     return {"namespace": namespace, "text": memory.read()}
 
 

@@ -9,6 +9,8 @@ from nightcrew.policy import personas
 from nightcrew.policy.approvals import approvals
 from nightcrew.server.render import html
 
+PAGE = 50
+
 
 def page(request: Request, template: str, /, **values: Any) -> HTMLResponse:
     """A page for one who is signed in."""

@@ -1,17 +1,17 @@
 """Approvals, personas and budgets, memory, the audit trail, and workers."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
-from nightcrew.budget import accounts
+from nightcrew.budget import accounts, ledger
 from nightcrew.external.ssh import jobs as remote
 from nightcrew.home import Home
 from nightcrew.memory import store, versions
 from nightcrew.ops import workers
 from nightcrew.policy import approvals, audit, grants, personas
 from nightcrew.server.api.common import Here, Limit
-from nightcrew.server.pages.common import page
+from nightcrew.server.pages.common import PAGE, page
 
 LISTED = 20
 router = APIRouter()
@@ -38,7 +38,9 @@ def accounts_of(home: Home) -> list[dict[str, Any]]:
 
 @router.get("/personas")
 def list_personas(home: Here, request: Request) -> Response:
-    return page(request, "personas", personas=accounts_of(home), overall=accounts.show(home))
+    return page(
+        request, "personas", personas=accounts_of(home), overall=accounts.show(home), estimated=ledger.estimates(home)
+    )
 
 
 @router.get("/memory")
@@ -50,9 +52,17 @@ def show_memory(home: Here, request: Request, namespace: str = store.DEFAULT, li
 
 
 @router.get("/audit")
-def show_audit(home: Here, request: Request, outcome: str = "", run: str = "", limit: Limit = 50) -> Response:
-    rows = audit.newest(home, limit, outcome=outcome or None, run_id=run or None)
-    return page(request, "audit", rows=rows, outcome=outcome, run=run, limit=limit)
+def show_audit(
+    home: Here,
+    request: Request,
+    outcome: str = "",
+    run: str = "",
+    q: str = "",
+    before: Annotated[int | None, Query(ge=1, le=10**15)] = None,
+) -> Response:
+    rows = audit.newest(home, PAGE + 1, words=q, before=before, outcome=outcome or None, run_id=run or None)
+    filters = {name: value for name, value in {"q": q, "outcome": outcome, "run": run}.items() if value}
+    return page(request, "audit", rows=rows[:PAGE], more=len(rows) > PAGE, filters=filters, outcomes=audit.OUTCOMES)
 
 
 @router.get("/workers")
