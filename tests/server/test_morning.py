@@ -35,7 +35,7 @@ def start(api, prompt="Go.", **options):
 def test_what_is_stuck_stays_on_the_overview_until_it_is_dealt_with(page, crew, api, model):
     with Receiver() as receiver:
         routes = ",".join(f"webhook:{receiver.url}/{name}" for name in ("down", *"abcdef"))
-        job = jobs.add(crew.home, name="news", prompt="News?", schedule="@yearly", output=routes)
+        job = jobs.add(crew.home, name="news", prompt="News?", schedule="@yearly", output=routes, on_failure="log")
         api.post("/api/jobs/news/run")
         eventually(lambda: sum(bool(each["error"]) for each in crew.json("deliveries", "list")) == 7)
         crew.home.db.execute(outbox.update().values(created_at=time.time() - 3 * 86400))
@@ -70,10 +70,11 @@ def test_a_run_that_waits_out_an_outage_is_listed_with_retry(page, crew, api, mo
     assert crew.run_with("succeeded")["output"] == "Back."
 
 
-def test_a_search_lives_in_the_address_and_survives_sign_in(stranger, crew, model):
+def test_a_search_lives_in_the_address_and_survives_sign_in(stranger, crew, api, model):
     model.says("The pelican is <b>down</b>.", "All is well.")
-    crew("run", "First?")
-    crew("run", "Second?")
+    for prompt in ("First?", "Second?"):
+        run = start(api, prompt)
+        eventually(lambda run=run: api.get(f"/api/runs/{run}").json()["finished_at"])
     stranger.goto("/runs?q=pelican&status=succeeded&since=2020-01-01")
     stranger.get_by_label("Link or token").fill(crew.json("dashboard")["url"])
     press(stranger, "Sign in")
@@ -139,7 +140,7 @@ def test_a_rehearsals_options_are_accepted(asking, page, crew, api, model):
     job = {"name": "tidy", "prompt": "Tidy.", "schedule": "30 8 * * *", "timezone": "America/New_York"}
     api.post("/api/jobs", json=job | {"allow": ["shell_exec(make)"]})
     page.goto("/jobs/tidy")
-    expect(page.locator("aside")).to_contain_text(re.compile("08:30 E[SD]T"))
+    expect(page.locator("main aside")).to_contain_text(re.compile("08:30 E[SD]T"))
     press(page, "Rehearse")
     press(page, "Add them to tidy")
     expect(page.locator("#settings")).to_contain_text("shell_exec(make), shell_exec(touch")
@@ -173,7 +174,7 @@ def test_a_failed_card_offers_resume_and_only_its_result_starts_what_follows(pag
     model.says(error(400), "Done.")
     first, second = cards.add(crew.home, title="First", lane="ready"), cards.add(crew.home, title="Second")
     page.goto(f"/board/{second.id}")
-    page.get_by_label("First").check()
+    page.get_by_role("checkbox", name="First").check()
     press(page, "Save")
     page.locator("#lane-blocked .card").drag_to(page.locator("#lane-ready"))
     expect(page.locator(".heading .primary")).to_have_text("Resume")
@@ -210,8 +211,9 @@ def test_every_page_passes_axe_in_light_and_dark(asking, page, crew, api, model)
     run, card = start(api), cards.add(crew.home, title="Tidy")
     crew.run_with("waiting")
     paths = [link.get_attribute("href") for link in page.locator("nav a").all()]
+    faults = []
     for number, path in enumerate([*paths, "/new-job", "/jobs/uptime-watch", f"/runs/{run}", f"/board/{card.id}"]):
         page.emulate_media(color_scheme=("light", "dark")[number % 2])
         page.goto(path)
-        found = Axe().run(page).response["violations"]
-        assert [(path, each["id"], each["nodes"][0]["html"]) for each in found] == []
+        faults += [(path, each["id"], each["nodes"][0]["html"]) for each in Axe().run(page).response["violations"]]
+    assert not faults, faults
