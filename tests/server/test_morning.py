@@ -15,6 +15,7 @@ from nightcrew.jobs import jobs
 from nightcrew.jobs.tables import items
 from nightcrew.memory.store import Memory
 from nightcrew.policy import audit
+from nightcrew.runs.tables import runs
 from tests.server.conftest import press
 from tests.server.scene import furnish
 from tests.support.crew import eventually
@@ -68,6 +69,19 @@ def test_a_run_that_waits_out_an_outage_is_listed_with_retry(page, crew, api, mo
     press(page.locator(".need", has_text="news is held up"), "Retry")
     expect(page.locator("#needs")).to_contain_text("Nothing waits for you")
     assert crew.run_with("succeeded")["output"] == "Back."
+
+
+def test_a_failure_is_marked_once_made_good_and_stays_until_then(crew, still_api):
+    furnish(crew.home)
+    assert {each["job"]: each["made_good"] for each in crew.json("report")["problems"]} == {
+        "backup-check": False,
+        "uptime-watch": True,
+    }
+    assert "made good" in still_api.get("/").text
+    jobs.change(crew.home, jobs.find(crew.home, "backup-check"), failures=1)
+    crew.home.db.execute(runs.update().values(finished_at=runs.c.finished_at - 3 * 86400))
+    assert "backup-check has not succeeded" in still_api.get("/").text
+    assert "backup-check: The check exited 1" in crew("report").out
 
 
 def test_a_search_lives_in_the_address_and_survives_sign_in(stranger, crew, api, model):

@@ -36,6 +36,7 @@ def report(
     needs_you = [
         _section("Waiting for you", map(_approval, page["approvals"]), "approvals approve|deny|answer ID"),
         _section("Failed", map(_problem, failed), "runs logs ID"),
+        _section("Failed earlier", (f"{j['name']}: {j['last_error']}" for j in page["failing"]), "cron history NAME"),
         _section("Set aside", map(_item, page["set_aside"]), "cron items NAME --retry"),
         _section("Not delivered", map(_delivery, page["undelivered"]), "deliveries retry|dismiss ID"),
         _section("Held up", map(_open_run, held_up), "runs resume ID"),

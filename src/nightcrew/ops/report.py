@@ -11,6 +11,7 @@ from nightcrew.budget.ledger import ledger
 from nightcrew.delivery import outbox
 from nightcrew.home import Home
 from nightcrew.jobs import items, rerouting
+from nightcrew.jobs.jobs import describe, where
 from nightcrew.jobs.tables import items as source_items
 from nightcrew.jobs.tables import jobs
 from nightcrew.ops import spending
@@ -57,8 +58,14 @@ def attention(home: Home, since: float) -> dict[str, Any]:
     """All that needs a person, however old, and what went wrong after `since`."""
     lifecycle.reap(home)
     asks = (runs.c.status == "waiting") & runs.c.reason.is_(None)
+    problems = _problems(home, since)
+    told = {problem["job_id"] for problem in problems if problem["status"] == "failed"}
+    failing = [job for job in where(home, jobs.c.failures > 0, jobs.c.status == "active") if job.id not in told][
+        :LISTED
+    ]
     return {
-        "problems": _problems(home, since),
+        "problems": problems,
+        "failing": describe(home, failing) if failing else [],  # since earlier, such as a weekly job
         "set_aside": items.describe(home, source_items.c.status == "aside", limit=LISTED),
         "undelivered": rerouting.with_jobs(home, outbox.deliveries(home, outbox.UNDELIVERED, limit=LISTED)),
         "approvals": [approvals.describe(home, approval) for approval in approvals.pending(home)],

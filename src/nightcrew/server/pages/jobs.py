@@ -26,7 +26,7 @@ from nightcrew.server.pages.common import PAGE, choices, page
 from nightcrew.server.render import html
 from nightcrew.units import format_time, parse_zone
 
-STRIP = 16
+STRIP, RECENT = 16, 10
 _OUTCOMES = (
     select(runs.c.id, runs.c.status, runs.c.created_at)
     .where(runs.c.job_id == bindparam("job_id"))
@@ -123,7 +123,7 @@ def show_job(home: Here, request: Request, name: str) -> Response:
         request,
         "job",
         job=job_routes.described(home, job, secret=True) | {"words": _in_words(job)},
-        runs=run_routes.newest(home, None, job.name, None, STRIP),
+        runs=run_routes.newest(home, None, job.name, None, RECENT),
         state=state.read(home, job),
         held=items.describe(home, source_items.c.job_id == job.id, limit=PAGE),
         down_at=job.down_at,
