@@ -64,6 +64,7 @@ def test_approvals_and_questions(crew, model, app, serving):
     with serving(app):
         crew("run", "Go", "--detach")
         buttons = (notice := app.said("touch .made")).buttons
+        assert "Why:" in notice.text
         app.press(notice, buttons["Deny"], user=app.stranger)
         app.write("yes", to=notice)
         app.said("Nothing was decided" if app.name == "mail" else "Use the buttons")

@@ -239,6 +239,14 @@ def test_an_approved_read_and_an_approved_way_out_work(crew, model, world, spawn
     assert SECRET in model.last.results[0] and [(tmp_path / name).exists() for name in "ab"] == [False, True]
 
 
+def test_a_copy_or_a_source_of_a_private_file_asks_and_gets_no_placeholder(crew, model, world, refusals):
+    put_up(crew, "bubblewrap")
+    (crew.work / ".env").write_text(f"KEY={SECRET}\n")
+    world.script("cp -p .env saved", ". ./.env && true", "cp .env.example .env.local")
+    world.run("--persona", "builder")
+    assert len(refusals) == 2 and not (crew.work / "saved").exists() and (crew.work / ".env.local").exists()
+
+
 def test_commands_share_a_loopback_and_the_check_is_contained(crew, model, world, tmp_path):
     put_up(crew, "bubblewrap")
     serve = ("shell_exec", {"command": "python3 -SIm http.server 8123 -b 127.0.0.1", "background": True})

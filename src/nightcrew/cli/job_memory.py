@@ -54,4 +54,5 @@ def list_items(
     if json:
         return print_json(found)
     shown = ("status", "failures", "title", "error")
-    print_table(shown, [[item[key] for key in shown] for item in found], "No item waits, and none is set aside.")
+    none = "No item waits, and none is set aside." if job.spec.watch else f"{job.name} has no --watch, so no items."
+    print_table(shown, [[item[key] for key in shown] for item in found], none)

@@ -54,6 +54,9 @@ def _reads_of(acts: Sequence[Act], contained: bool) -> _Reads:
             if program == "git":
                 reads.moves += [arguments[at + 1] for at, word in enumerate(arguments[:-1]) if word == "-C"]
                 reads.history |= contained or (not act.changes and programs.shows_history(arguments))
+            if contained and program in ("cp", "source", "."):  # else they take a placeholder without a word
+                operands = [word for word in arguments if word[:1] != "-"]
+                reads.files += operands[:-1] if program == "cp" else operands[:1]
             if programs.only_reads(program, arguments):
                 files, trees, unseen = programs.contents_read(program, arguments)
                 reads.files, reads.trees, reads.unseen = reads.files + files, reads.trees + trees, reads.unseen | unseen

@@ -85,10 +85,11 @@ def _text(home: Home, approval: Approval) -> str:
     fence = "`" * max(3, 1 + max(map(len, re.findall("`+", call)), default=0))
     command = f"answer {short_id} TEXT" if approval.is_question else f"approve {short_id}"
     whose = f" of the job `{approval.job}`" if approval.job else ""
+    why = f"Why: {code(approval.why.replace('`', ''), 500)}\n\n" if approval.why else ""
     return (
         f"Run {approval.root[:8]}{whose} waits on `{approval.tool}` "
         f"until {format_time(approval.expires_at, home.zone)}.\n\n"
-        f"{fence}\n{call}\n{fence}\n\n{_scopes(approval)}"
+        f"{fence}\n{call}\n{fence}\n\n{why}{_scopes(approval)}"
         f"`nightcrew approvals {command}`, or `deny`; `show` gives all of it."
     )
 
