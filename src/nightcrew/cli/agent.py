@@ -55,7 +55,7 @@ def _report(result: dict[str, Any], json: bool) -> None:
             f"{name} was at {before} already." if before == version else f"{name} went from {before} to {version}."
         )
     say(f"{name} {version} is ready. Try `nightcrew run --agent {name} PROMPT`, or {result['shim']}.")
-    if catalog.default_name(open_home()) == catalog.NO_KEY_MODEL:
+    if catalog.default_name(open_home()) == catalog.no_key_model():
         warn("No model is set up for it yet. Run `nightcrew init`.")
 
 

@@ -27,7 +27,7 @@ def init(json: Json = False) -> None:
         return print_json({"home": str(home.path), "created": created, "model": model, "daily_usd": daily})
     for name in _TEMPLATES:
         say(f"{'Wrote' if name in created else 'Kept '} {home.path / name}")
-    if model != catalog.NO_KEY_MODEL:
+    if model != catalog.no_key_model():
         say(f"The model is {model}.")
     elif find_spec("mistralrs"):
         say(f"The model is {model}. Put a key in .env for a better one.")

@@ -4,6 +4,7 @@ import asyncio
 import re
 from collections.abc import Iterator
 from importlib.util import find_spec
+from pathlib import Path
 from typing import get_args
 from weakref import WeakKeyDictionary
 
@@ -17,7 +18,8 @@ from nightcrew.runs.executors import BuiltIn, OutsideAgent
 from nightcrew.runs.feature import ON_THIS_MACHINE, Feature, Finding
 from nightcrew.runs.spec import RunSpec
 
-NO_KEY_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+NO_KEY_MODEL = "local:HuggingFaceTB/SmolLM3-3B"
+SMALLER_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DEFAULTS = {
     "anthropic": "anthropic:claude-sonnet-5-5",
     "openai": "openai:gpt-6.1-terra",
@@ -49,7 +51,20 @@ class Models(Feature):
 
 def default_name(home: Home) -> str:
     keyed = (name for provider, name in DEFAULTS.items() if _environment_key(home, provider))
-    return home.config.model or next(keyed, NO_KEY_MODEL)
+    return home.config.model or next(keyed, None) or no_key_model()
+
+
+def no_key_model() -> str:
+    """One that is on this machine already comes first, so that no job stops to download gigabytes."""
+    if not find_spec("mistralrs"):
+        return NO_KEY_MODEL
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    for name in (NO_KEY_MODEL, SMALLER_MODEL):
+        folder = Path(HF_HUB_CACHE, "models--" + name.removeprefix("local:").replace("/", "--"))
+        if any(folder.glob("snapshots/*/model*.safetensors")):
+            return name
+    return NO_KEY_MODEL
 
 
 def chain(home: Home, preferred: str | None) -> list[str]:

@@ -1,34 +1,29 @@
-"""The `local:` provider: a small model inside this process, for a first look with no key.
-
-Such models' chat templates know no tools, so calls are prompted for, with a worked example, and parsed from the text.
-"""
+"""The `local:` provider: a small model inside this process, for a first look with no key."""
 
 import asyncio
+import hashlib
 import json
 import os
 import re
 import threading
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryDirectory
+from typing import Any, cast
 
 from nightcrew.config.settings import Model
-from nightcrew.models.request import Message, ModelError, OnText, Reply, Request, ToolCall, ToolOutput, UserText
+from nightcrew.models.local_prompt import ANSWER, CLOSE, OPEN, Prompter
+from nightcrew.models.request import ModelError, OnText, Reply, Request, ToolCall
 from nightcrew.runs.entries import Usage
 from nightcrew.text import one_line
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
+QUANTISATION = "Q4K"  # at Q8_0, an AVX2 processor reads a prompt seven times as slowly
+PROMPTS_KEPT = 4  # each holds up to a gigabyte
+LONGEST_REPLY = 1000  # in tokens, unless the settings say more: a small model that rambles does so for minutes
 _one_at_a_time = ThreadPoolExecutor(1)  # a second request would only halve the speed of both
-
-_EXAMPLE_CALL = ToolCall("example", "shell_exec", {"command": "whoami"})
-_EXAMPLE: list[Message] = [
-    UserText("Run whoami and tell me which user I am."),
-    Reply("", [_EXAMPLE_CALL]),
-    ToolOutput(_EXAMPLE_CALL, "guest"),
-    Reply("You are the user guest."),
-]
 
 
 class LocalClient:
@@ -52,15 +47,16 @@ class LocalClient:
             abandoned.set()
 
     def _generate(self, request: Request, show: Any, abandoned: threading.Event) -> Reply:
-        runner = _load(self._model.name)
+        runner, prompter = _load(self._model.name)
         from mistralrs import ChatCompletionRequest
 
         chat = ChatCompletionRequest(
-            list(_chat(request)),
+            [{"role": "user", "content": prompter.prompt(request)}],
             "default",
-            max_tokens=request.max_output_tokens,
+            max_tokens=min(request.max_output_tokens, self._model.max_output_tokens or LONGEST_REPLY),
             temperature=self._model.settings.get("temperature", 0.0),
-            repetition_penalty=1.05,
+            grammar=prompter.grammar(request) if request.tools else None,
+            grammar_type="lark" if request.tools else None,
             stream=True,
         )
         text, shown, usage, finish = "", 0, Usage(cost=0), None
@@ -74,6 +70,9 @@ class LocalClient:
             if chunk.usage:
                 usage = Usage(chunk.usage.prompt_tokens, chunk.usage.completion_tokens, cost=0)
         prose, calls = parse_calls(text)
+        match calls:
+            case [ToolCall(name=ANSWER.name, args={"text": str(prose)})]:
+                calls = []
         if show and prose[shown:]:
             show(prose[shown:])
         return Reply(prose, calls, usage, finish)
@@ -86,41 +85,33 @@ def download(name: str) -> str:
     if (folder := Path(name).expanduser()).is_dir():
         return str(folder)
     try:
-        return snapshot_download(name, allow_patterns=["*.json", "model*.safetensors"])
+        return snapshot_download(name, allow_patterns=["*.json", "*.jinja", "model*.safetensors"])
     except Exception as error:
         raise ModelError("setup", f"Cannot download {name}: {one_line(str(error), 300)}") from error
 
 
 @cache
-def _load(name: str) -> Any:
+def _load(name: str) -> tuple[Any, Prompter]:
+    """The first load quantises the weights, and keeps them beside the downloads."""
     os.environ.setdefault("RUST_LOG", "error")
+    from huggingface_hub import cached_assets_path
     from mistralrs import Runner, Which
 
-    which: Any = Which.Plain(model_id=download(name))
-    return Runner(which, in_situ_quant="Q8_0")  # unquantised, it is ten times slower
-
-
-def _chat(request: Request) -> Iterator[dict[str, str]]:
-    system = request.system
-    if request.tools:
-        listed = "\n".join(
-            f"- {t.name}({', '.join(t.parameters.get('required', []))}): {t.description}" for t in request.tools
-        )
-        system += (
-            f"\n\nYou have these tools:\n{listed}\n"
-            f'To use one, reply only {OPEN}[{{"name": "TOOL", "arguments": {{…}}}}]{CLOSE}. '
-            "Once you have its result, answer in plain words."
-        )
-    yield {"role": "system", "content": system}
-    for message in [*(_EXAMPLE if request.tools else []), *request.messages]:
-        match message:
-            case UserText(text):
-                yield {"role": "user", "content": text}
-            case ToolOutput(call, text):
-                yield {"role": "user", "content": f"Result of {call.name}:\n{text}\n\nNow answer in plain words."}
-            case Reply(text, calls):
-                written = json.dumps([{"name": call.name, "arguments": call.args} for call in calls])
-                yield {"role": "assistant", "content": f"{text}{OPEN}{written}{CLOSE}" if calls else text}
+    folder = Path(download(name))
+    prompter, plain = Prompter(folder), cast(Any, Which.Plain)
+    files = sorted((str(file), file.stat().st_mtime) for file in folder.glob("*.safetensors"))
+    key = hashlib.sha256(repr((files, version("mistralrs"))).encode()).hexdigest()[:16]
+    kept = cached_assets_path("nightcrew", QUANTISATION) / key
+    with TemporaryDirectory(dir=kept.parent) as scratch:
+        (as_given := Path(scratch, "template.jinja")).write_text("{{ messages[0].content }}", encoding="utf-8")
+        start = partial(Runner, jinja_explicit=str(as_given), prefix_cache_n=PROMPTS_KEPT)
+        if kept.exists():
+            return start(plain(model_id=str(folder), from_uqff=sorted(map(str, kept.glob("*.uqff"))))), prompter
+        (draft := Path(scratch, "weights")).mkdir()
+        runner = start(plain(model_id=str(folder), write_uqff=str(draft / "q4k.uqff")), in_situ_quant=QUANTISATION)
+        with suppress(OSError):  # another process was first
+            draft.rename(kept)
+        return runner, prompter
 
 
 def parse_calls(text: str) -> tuple[str, list[ToolCall]]:

@@ -1,0 +1,1 @@
+"""Small tasks of the kind that users schedule, for any model."""
