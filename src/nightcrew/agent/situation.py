@@ -7,7 +7,6 @@ from datetime import datetime, tzinfo
 from nightcrew.backends.base import backend_class
 from nightcrew.delivery.channels import kind_of
 from nightcrew.delivery.routes import Route, parse_routes
-from nightcrew.jobs import jobs
 from nightcrew.policy.preview import must_ask
 from nightcrew.runs import records
 from nightcrew.runs.executors import BuiltIn
@@ -43,18 +42,15 @@ def _place(session: Session) -> Iterator[str]:
 
 def _job(session: Session, zone: tzinfo) -> Iterator[str]:
     run, slot = session.run, session.spec.origin
-    stamp = run.job_id, run.job
-    if run.spec.rehearse and isinstance(slot, JobSlot) and (job := jobs.get(session.home, slot.job)):
-        stamp = job.id, job.name  # it is none of the job's runs, but is told what they are
-    job_id, name = stamp
-    if not job_id:
+    if not isinstance(slot, JobSlot):
         return
-    ended = runs.c.job_id == job_id, runs.c.status.in_(("succeeded", "failed")), runs.c.parent.is_(None)
+    ended = runs.c.job_id == slot.job, runs.c.status.in_(("succeeded", "failed")), runs.c.parent.is_(None)
     told = "It has not run before."
     for before in records.newest(session.home, *ended, runs.c.id != run.id, limit=1):
         why = f" ({one_line(before.error, 150)})" if before.error else ""
         told = f"Its last run {before.status} on {datetime.fromtimestamp(before.created_at, zone):%Y-%m-%d %H:%M}{why}."
-    yield f"This is the scheduled job '{name}'. {told}"
+    which = f"the scheduled job '{run.job}'" if run.job else "a scheduled job"  # a rehearsal is none of the job's runs
+    yield f"This is {which}. {told}"
 
 
 def _audience(session: Session) -> Iterator[str]:
