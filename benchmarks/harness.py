@@ -24,9 +24,9 @@ def install_as_a_user_would():
 
 
 @contextmanager
-def scratch():
+def scratch(stand_in=ScriptedModel):
     """A Crew and its model, as the tests have them. The model runs in this process, so measure `crew.spawn`."""
-    with tempfile.TemporaryDirectory(prefix="nightcrew-bench-") as folder, ScriptedModel() as model:
+    with tempfile.TemporaryDirectory(prefix="nightcrew-bench-") as folder, stand_in() as model:
         crew = Crew(Path(folder), model.url)
         try:
             yield crew, model

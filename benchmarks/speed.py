@@ -6,18 +6,19 @@ Name a function, such as `at_rest`, to run that part alone.
 import sys
 import time
 from datetime import UTC, datetime
+from functools import partial
 from itertools import pairwise, product
 from statistics import median
 
 import httpx2
 from sqlalchemy import func, select
 
-from benchmarks.agents import Hermes, Nanobot, Nightcrew, enter_a_network_of_loopback_alone
+from benchmarks.agents import AnthropicForAll, Hermes, Nanobot, Nightcrew, enter_a_network_of_loopback_alone
 from benchmarks.harness import QUICK, megabytes, report, scratch, seconds, share_of_a_core, warm
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
-from tests.support.model import Say, call
+from tests.support.model import Say, ScriptedModel, call
 
 ROUNDS, TURNS, SLOTS = (2, 5, 2) if QUICK else (5, 30, 7)
 MANY, LONG_RUN, IDLE_SECONDS, MARATHON = (50, 200, 3, 200) if QUICK else (1000, 1000, 20, 5000)
@@ -56,27 +57,54 @@ def lateness(model, agent):
     return median(min(at - due for at in arrivals if at >= due) for due in range(first, first + 2 * SLOTS, 2)) * 1000
 
 
+def everyone(crew, model):
+    agents = Nightcrew(crew).use(model), Nanobot(crew.work, model), Hermes(crew.work, model)
+    return {type(agent).__name__: agent for agent in agents}
+
+
+def one_shots():
+    """Neither peer's command line can use its running server, so the peers' figure is the same in both rows."""
+    for api, stand_in in (("OpenAI-compatible", ScriptedModel), ("Anthropic", AnthropicForAll)):
+        with scratch(stand_in) as (crew, model):
+            starts = {name: partial(agent.one_shot, "Say hello.") for name, agent in everyone(crew, model).items()}
+            for start in starts.values():  # the warm-up
+                model.requests.clear()
+                seconds(start)
+                assert model.requests
+            rounds = [{name: seconds(start) for name, start in starts.items()} for _ in range(ROUNDS)]
+            took = {name: median(each[name] for each in rounds) for name in starts}
+            yield beside(f"One-shot, {api}, no daemon", took, "s", 0.75)
+            warm(crew)
+            took["Nightcrew"] = median(seconds(starts["Nightcrew"]) for _ in range(ROUNDS))
+            yield beside(f"One-shot, {api}, daemon up", took, "s", 0.33)
+
+
+def over_http():
+    """The peers' own warm path."""
+    with scratch() as (crew, model):
+        took = {}
+        for name, agent in everyone(crew, model).items():
+            server, ask = agent.serve_http()
+            times = []
+            for n in range(3 * ROUNDS):
+                began = time.perf_counter()
+                assert "Done." in ask(f"Say hello {n} times.")
+                times.append((time.perf_counter() - began) * 1000)
+            took[name] = median(times)
+            server.terminate()
+            server.wait()
+        yield beside("One prompt over HTTP to a running server", took, "ms", 1.0)
+
+
 def side_by_side():
     with scratch() as (crew, model):
-        agents = Nightcrew(crew), Nanobot(crew.work, model.url), Hermes(crew.work, model.url)
-        named = {type(agent).__name__: agent for agent in agents}
-        starts = {name: lambda agent=agent: agent.one_shot("Say hello.") for name, agent in named.items()}
+        named = everyone(crew, model)
+        starts = {name: partial(agent.one_shot, "Say hello.") for name, agent in named.items()}
         sizes = {}
         for name, start in starts.items():  # also the warm-up
             model.requests.clear()
             seconds(start)
             sizes[name] = next(asked.size for asked in model.requests if asked.tools) / 1000
-        light = {"--help": lambda: crew.spawn("--help"), "cron list": lambda: crew.spawn("cron", "list")}
-        rounds = [{name: seconds(start) for name, start in (starts | light).items()} for _ in range(ROUNDS)]
-        took = {name: median(each[name] for each in rounds) for name in rounds[0]}
-        yield beside("One-shot, no daemon", {name: took[name] for name in starts}, "s", 0.75)
-        daemon = warm(crew)
-        handed_over = median(seconds(starts["Nightcrew"]) for _ in range(ROUNDS))
-        yield beside(
-            "One-shot, daemon up", {name: took[name] for name in starts} | {"Nightcrew": handed_over}, "s", 0.33
-        )
-        daemon.terminate()
-        daemon.wait()
         starts["Autonomous"] = lambda: Nightcrew(crew, "--persona", "autonomous").one_shot("Say hello.")
         turns = {name: [] for name in starts}
         for _, name in product(range(ROUNDS), starts):  # one round is too short to outlast a busy moment
@@ -86,14 +114,9 @@ def side_by_side():
         yield beside("A tool turn, `autonomous`", turn | {"Nightcrew": autonomous}, "ms", 0.9)
         yield beside("A tool turn, `default`", turn, "ms", 1.0)
         yield beside("First request", sizes, "kB", 0.2)
-        for name in light:
-            yield beside(
-                f"`{name}`, to a one-shot",
-                {"Nightcrew": took[name], "Nanobot": took["Nanobot"]},
-                "s",
-                0.25,
-                ["Nanobot"],
-            )
+        for command in ("--help", "cron list"):
+            took = median(seconds(partial(crew.spawn, *command.split())) for _ in range(ROUNDS))
+            yield f"`{command}`", f"{took:.2f} s", "0.6 s", took <= 0.6
         late = {name: lateness(model, named[name]) for name in ("Nightcrew", "Nanobot")}
         yield beside("Due time to request", late, "ms", 0.2, ["Nanobot"])
 
@@ -101,7 +124,7 @@ def side_by_side():
 def at_rest():
     with scratch() as (crew, model):
         crew.configure(daemon={"rest_after": "3s"})
-        hermes, daemon = Hermes(crew.work, model.url).serve([]), warm(crew)
+        hermes, daemon = Hermes(crew.work, model).serve([]), warm(crew)
         httpx2.Client(follow_redirects=True, timeout=30).get(crew.json("dashboard")["url"]).raise_for_status()
         time.sleep(15)
         sizes = {"Nightcrew": megabytes(daemon), "Hermes": megabytes(hermes)}
@@ -187,6 +210,6 @@ def lasting():
 
 if __name__ == "__main__":
     enter_a_network_of_loopback_alone("benchmarks.speed")
-    parts = side_by_side, at_rest, jobs_due_at_once, runs_in_flight, a_long_run, lasting
+    parts = one_shots, over_http, side_by_side, at_rest, jobs_due_at_once, runs_in_flight, a_long_run, lasting
     named = [part for part in parts if part.__name__ in sys.argv]
     report(*(row for part in named or parts for row in part()))

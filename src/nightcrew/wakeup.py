@@ -7,7 +7,7 @@ import asyncio
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -72,12 +72,13 @@ class Wakeup:
         finally:
             del self._listeners[woken]
 
-    async def repeat(self, chore: Callable[[], float | None]) -> NoReturn:
+    async def repeat(self, chore: Callable[[], Awaitable[float | None] | float | None]) -> NoReturn:
         """Do a chore now, at each wake-up, and at the time that it returns. An error is logged, and it goes on."""
         with self.listening() as woken:
             while True:
                 try:
-                    again = chore()
+                    done = chore()
+                    again = await done if isinstance(done, Awaitable) else done
                 except Exception as error:
                     log.error("%s", error, exc_info=not isinstance(error, NightcrewError))
                     again = time.time() + 1

@@ -2,6 +2,7 @@ import asyncio
 import resource
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from types import SimpleNamespace
@@ -74,6 +75,28 @@ def test_in_a_shared_commit_a_write_that_fails_takes_no_other_with_it(crew):
 
     assert [type(result) for result in asyncio.run(together())] == [type(None), IntegrityError, type(None)]
     assert sorted(db.values(select(versions.c.version))) == [1, 3]
+
+
+def test_a_commit_that_waits_for_the_server_stalls_no_other_run_and_outlasts_a_cancel(crew, postgres):
+    crew.configure(database_url=postgres.new_database())
+    db, began, may_end = crew.home.db, threading.Event(), threading.Event()
+
+    def slow():
+        db.execute(versions.insert().values(namespace="n", version=1, author="", at=0))
+        began.set()
+        assert may_end.wait(60)
+
+    async def meanwhile():
+        writing = asyncio.create_task(in_shared_commit(db, slow))
+        await asyncio.to_thread(began.wait)
+        writing.cancel()
+        await asyncio.sleep(0)
+        assert not writing.done()
+        may_end.set()
+        await asyncio.wait([writing])
+        return writing.cancelled(), db.values(select(versions.c.version))
+
+    assert asyncio.run(meanwhile()) == (True, [1])
 
 
 def test_an_open_read_of_another_program_stalls_no_writer(crew, monkeypatch):

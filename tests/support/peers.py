@@ -46,14 +46,14 @@ def install_afresh(folder, *arguments):
     subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", folder, *arguments], check=True)
 
 
-def installed(requirement):
-    """The `bin` folder of a virtualenv that holds this PyPI package. It is made once, outside the checkout."""
-    folder = CACHE / "".join(c if c.isalnum() or c == "." else "-" for c in requirement)
+def installed(*requirements):
+    """The `bin` folder of a virtualenv that holds these PyPI packages. It is made once, outside the checkout."""
+    folder = CACHE / "".join(c if c.isalnum() or c == "." else "-" for c in " ".join(requirements))
     CACHE.mkdir(parents=True, exist_ok=True)
     with Path(f"{folder}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (folder / "complete").exists():
-            install_afresh(folder, requirement)
+            install_afresh(folder, *requirements)
             (folder / "complete").touch()
     return folder / "bin"
 

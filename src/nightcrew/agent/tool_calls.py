@@ -40,7 +40,7 @@ async def run_calls(session: Session, transcript: Transcript) -> None:
     async with session.around(*ready):
         for call in ready:
             session.journal.add(Intent(call.key))
-        session.journal.commit()
+        await session.journal.commit_with_others()
         stops += [stop for stop in await asyncio.gather(*map(_execute, ready), return_exceptions=True) if stop]
     if stops:
         raise min(stops, key=_urgency)
@@ -64,12 +64,12 @@ async def _prepare(session: Session, key: str, asked: ToolCall, started: bool) -
     call = Call(session, key, asked.name, tool.as_meant(args) if isinstance(tool, FunctionTool) else args)
     if started and (tool is None or tool.effect == "write"):
         await backend_of(session).kill(key)
-        _finish(call, "unknown", OUTCOME_UNKNOWN)
+        await _finish(call, "unknown", OUTCOME_UNKNOWN)
         return None
     try:
         _validate(tool, asked, session)
     except NightcrewError as error:
-        _finish(call, "invalid", f"Nothing was run. {error}")
+        await _finish(call, "invalid", f"Nothing was run. {error}")
         return None
     try:
         if not started:
@@ -97,11 +97,9 @@ async def _execute(call: Call) -> None:
     journal, tool = call.session.journal, call.session.tools[call.name]
     try:
         if tool.effect == "database":
-            with journal.transaction():
-                _audit(call, "executed", _add_result(call, tool.run(call)))
-            return
+            return await journal.commit_with_others(lambda: _audit(call, "executed", _add_result(call, tool.run(call))))
         result = tool.run(call)
-        _finish(call, "executed", await result if inspect.isawaitable(result) else result)
+        await _finish(call, "executed", await result if inspect.isawaitable(result) else result)
     except Outcome as outcome:
         if outcome.status in FINAL:  # the result is committed with the run's end
             _audit(call, "failed", _add_result(call, outcome.error or outcome.status, error=True))
@@ -109,15 +107,17 @@ async def _execute(call: Call) -> None:
     except (LostError, StoreError):
         raise
     except NightcrewError as error:
-        _finish(call, "failed", str(error))
+        await _finish(call, "failed", str(error))
     except Exception as error:
         log.debug("The tool %s raised.", call.name, exc_info=True)
-        _finish(call, "failed", f"{type(error).__name__}: {error}")
+        await _finish(call, "failed", f"{type(error).__name__}: {error}")
 
 
-def _finish(call: Call, outcome: str, result: object) -> None:
-    with call.session.journal.transaction():
-        _audit(call, outcome, _add_result(call, result, error=outcome != "executed", invalid=outcome == "invalid"))
+async def _finish(call: Call, outcome: str, result: object) -> None:
+    error, invalid = outcome != "executed", outcome == "invalid"
+    await call.session.journal.commit_with_others(
+        lambda: _audit(call, outcome, _add_result(call, result, error=error, invalid=invalid))
+    )
 
 
 def _audit(call: Call, outcome: str, text: str) -> None:

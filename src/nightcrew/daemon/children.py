@@ -72,10 +72,14 @@ def start(home: Home, module: str, given: socket.socket, *lifelines: Lifeline, e
     loop = asyncio.get_running_loop()
     code = loop.create_future()
 
+    def tell() -> None:
+        if not code.done():
+            code.set_result(process.returncode)
+
     def wait() -> None:
         process.communicate(settings.encode())
         with suppress(RuntimeError):
-            loop.call_soon_threadsafe(lambda: code.done() or code.set_result(process.returncode))
+            loop.call_soon_threadsafe(tell)
 
     threading.Thread(target=wait, daemon=True).start()
     return code

@@ -23,6 +23,7 @@ from nightcrew.runs import heartbeat, owners
 from nightcrew.runs.records import Run
 from nightcrew.runs.scopes import WAKEABLE, Everything, next_wake, share_of
 from nightcrew.runs.tables import runs
+from nightcrew.store.group_commit import in_shared_commit
 from nightcrew.store.postgres import AsyncConnection
 from nightcrew.text import one_line
 from nightcrew.wakeup import CLUSTER_CHANNEL
@@ -38,7 +39,7 @@ _UNANNOUNCED = (
     .where(*WAKEABLE, runs.c.wake_at <= bindparam("now"))
     .where(~exists().where(_jobs.c.queueing_lock == runs.c.id, text("procrastinate_jobs.status = 'todo'")))
     .order_by(runs.c.wake_at)
-    .limit(500)
+    .limit(50)  # each is a round trip while no one else can write
 )
 
 
@@ -133,11 +134,10 @@ def _short(queue: str) -> str:
     return queue if len(name) <= LONGEST_QUEUE else hashlib.sha256(name).hexdigest()[:LONGEST_QUEUE]
 
 
-def _announce_due(home: Home, app: App) -> float | None:
-    now = time.time()
-    if home.db.row(_UNANNOUNCED, {"now": now}):
+async def _announce_due(home: Home, app: App) -> float | None:
+    def announce() -> None:
         with home.db.write() as connection:
-            for run_id, queue, priority in connection.execute(_UNANNOUNCED, {"now": now}).all():
+            for run_id, queue, priority in connection.execute(_UNANNOUNCED, {"now": time.time()}).all():
                 job = app.configure_task(
                     "drive",
                     queue=_short(queue),
@@ -146,7 +146,11 @@ def _announce_due(home: Home, app: App) -> float | None:
                     connection=_driver(connection),
                 )
                 job.defer(run_id=run_id)
-    return next_wake(home)
+
+    if not home.db.row(_UNANNOUNCED, {"now": time.time()}):
+        return next_wake(home)
+    await in_shared_commit(home.db, announce)
+    return time.time()
 
 
 async def _delete_stalled_jobs(app: App, dead_after: float) -> None:

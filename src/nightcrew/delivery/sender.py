@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import chain, cycle
 from typing import Any
 
@@ -23,6 +24,7 @@ from nightcrew.runs.blobs import Blob
 from nightcrew.runs.feature import features
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import this_machine
+from nightcrew.store.group_commit import in_shared_commit
 
 LONGEST_PAUSE = 300.0
 LONGEST_ASKED_WAIT = 3600.0  # some services put a timestamp where the seconds belong
@@ -100,11 +102,11 @@ class Sender:
         return max(float(row["next_at"]) - time.time(), asked, 0)
 
     async def _empty(self, target: str) -> None:
+        commit = partial(in_shared_commit, self._home.db)
         try:
             async with _connection_to(Route.of(target)):
-                while not self._stopping and (row := self._claim(target)):
-                    await self._attempt(row)
-                    await asyncio.sleep(0)  # a local channel never waits, and must not starve the runs
+                while not self._stopping and (row := await commit(partial(self._claim, target))):
+                    await commit(await self._attempt(row))
         except StoreError as error:
             log.error("%s", error)
             await asyncio.sleep(1)
@@ -115,35 +117,34 @@ class Sender:
     def _claim(self, target: str) -> RowMapping | None:
         """The next part as it was: if it had an owner, that one died while sending it."""
         home, me = self._home, owners.me(self._home)
-        with home.db.write():
-            if (row := self._head(target)) is None or self._wait_for(row):
-                return None
-            home.db.execute(_update_of(row).values(owner=me, attempts=row["attempts"] + (row["owner"] is None)))
+        if (row := self._head(target)) is None or self._wait_for(row):
+            return None
+        home.db.execute(_update_of(row).values(owner=me, attempts=row["attempts"] + (row["owner"] is None)))
         return row
 
-    async def _attempt(self, row: RowMapping) -> None:
+    async def _attempt(self, row: RowMapping) -> Callable[[], object]:
+        """Returns the write that records how it went."""
         if row["kind"] == box.EDIT:
             return await self._edit(row)
         try:
             channel = open_channel(self._home, Route.of(row["target"]))
             if row["message"] and not row["payload"] and (branches := getattr(channel, "branches", None)):
-                return self._fan_out(row, branches)
+                return partial(self._fan_out, row, branches)
             if row["owner"] and row["payload"] and not channel.repeatable:
                 raise UnconfirmedError("The process ended while it was sending this.")
-            receipt = await _send(channel, row["payload"] or self._split(row, channel), row)
+            receipt = await _send(channel, row["payload"] or await self._split(row, channel), row)
         except StoreError:
             raise
         except UnconfirmedError as error:
-            self._settle(row, status="unconfirmed", error=str(error))
+            return partial(self._settle, row, status="unconfirmed", error=str(error))
         except RetryError as error:
-            self._postpone(row, error)
+            return partial(self._postpone, row, error)
         except Exception as error:
-            self._fail(row, str(error) if isinstance(error, NightcrewError) else repr(error))
-        else:
-            self._settle(row, status="sent", error=None, receipt=receipt and str(receipt))
-            self._last_sent = time.time()
+            return partial(self._fail, row, str(error) if isinstance(error, NightcrewError) else repr(error))
+        self._last_sent = time.time()
+        return partial(self._settle, row, status="sent", error=None, receipt=receipt and str(receipt))
 
-    async def _edit(self, row: RowMapping) -> None:
+    async def _edit(self, row: RowMapping) -> Callable[[], object]:
         """It follows its message in the same line. If it cannot be done, the message just stays as it was."""
         message = Message(**row["message"])
         parts = select(outbox.c.receipt).where(outbox.c.id == message.facts["edits"]).order_by(outbox.c.part)
@@ -157,26 +158,28 @@ class Sender:
                         await edit(receipt, part)
         except Exception as error:
             if isinstance(error, RetryError | UnconfirmedError) and row["attempts"] + 1 < EDIT_ATTEMPTS:
-                return self._postpone(row, RetryError(str(error), getattr(error, "wait", None)))
+                return partial(self._postpone, row, RetryError(str(error), getattr(error, "wait", None)))
             log.info("A message to %s could not be edited: %s", row["target"], self._home.env.mask(str(error)))
-        self._home.db.execute(outbox.delete().where(outbox.c.id == row["id"]))
+        return partial(self._home.db.execute, outbox.delete().where(outbox.c.id == row["id"]))
 
     def _fan_out(self, row: RowMapping, branches: Sequence[Route]) -> None:
         """A message to several recipients becomes a delivery to each, so that one's outage is not the others'."""
-        with self._home.db.write():
-            self._update(row, owner=None)
-            self._home.db.execute(outbox.delete().where(outbox.c.id == row["id"]))
-            box.post(self._home, branches, Message.load(row["message"]), kind=row["kind"], run_id=row["run_id"])
+        self._update(row, owner=None)
+        self._home.db.execute(outbox.delete().where(outbox.c.id == row["id"]))
+        box.post(self._home, branches, Message.load(row["message"]), kind=row["kind"], run_id=row["run_id"])
 
-    def _split(self, row: RowMapping, channel: Channel) -> dict[str, Any]:
+    async def _split(self, row: RowMapping, channel: Channel) -> dict[str, Any]:
         first, *rest = channel.split(within_limit(Message.load(row["message"]), channel))
         shared = {
             key: row[key] for key in ("id", "run_id", "kind", "target", "machine", "status", "created_at", "next_at")
         }
-        with self._home.db.write():
+
+        def store() -> None:
             self._update(row, payload=first)
             for number, payload in enumerate(rest, 1):
                 self._home.db.execute(outbox.insert(), shared | {"part": number, "payload": payload})
+
+        await in_shared_commit(self._home.db, store)
         return first
 
     def _postpone(self, row: RowMapping, error: RetryError) -> None:

@@ -7,7 +7,7 @@ from nightcrew.backends.base import Completed, backend_of
 from nightcrew.jobs import script_files
 from nightcrew.policy.acts import SHELL
 from nightcrew.runs import blobs
-from nightcrew.runs.entries import GatePassed, Intent, ScriptOutput, every, last
+from nightcrew.runs.entries import GatePassed, Intent, Note, ScriptOutput, every, last
 from nightcrew.runs.origins import JobSlot
 from nightcrew.runs.outcome import Failed, Outcome
 from nightcrew.runs.session import Call, Session
@@ -48,7 +48,8 @@ async def _pass(session: Session, gate: str, command: str, stdin: str, seen: str
             raise Outcome("skipped", "gate", f"The output of `{command}` has not changed.")
     if len(output) > GATE_TEXT:
         result.output = session.journal.attach(session.home.env.mask(output).encode(), "text/plain", gate)
-    session.journal.write(result)
+    session.journal.add(result)
+    await session.journal.commit_with_others()
     return result
 
 
@@ -68,7 +69,8 @@ async def run_script(session: Session) -> str:
     limit = spec.timeout + 1  # the run's own limit comes first
     async with session.around(Call(session, "script", SHELL, {"command": spec.script})):
         journal.add(Intent("script"))
-        journal.note(f"$ {spec.script}")
+        journal.add(Note(f"$ {spec.script}"))
+        await journal.commit_with_others()
         done = await shell.run(
             backend,
             str(spec.script),
@@ -83,7 +85,7 @@ async def run_script(session: Session) -> str:
         raise Failed("script", f"The script {account(done, limit)}", output)
     said = clip(str(done.stderr).rstrip(), ERROR_TEXT)
     journal.add(ScriptOutput("The script exited 0." + (said and f" On stderr: {said}"), output))
-    journal.commit()
+    await journal.commit_with_others()
     await script_files.collect(session, output)
     return output
 

@@ -20,6 +20,7 @@ from nightcrew.runs.entries import Charge, Entry, ModelFault, ModelReply, Subage
 from nightcrew.runs.journal import Journal
 from nightcrew.runs.records import Run
 from nightcrew.runs.tables import drafts
+from nightcrew.store.group_commit import in_shared_commit
 
 POLL = 0.05
 REAP_EVERY = 0.5
@@ -85,7 +86,7 @@ class Follower:
                 db.execute(drafts.insert(), {"run_id": self.run_id, **interest})
 
 
-def publish_drafts(home: Home, journals: Mapping[str, Journal]) -> None:
+async def publish_drafts(home: Home, journals: Mapping[str, Journal]) -> None:
     """The runner's side: store the replies in progress that someone is following."""
     if not any(each.draft for each in journals.values()):
         return
@@ -96,7 +97,7 @@ def publish_drafts(home: Home, journals: Mapping[str, Journal]) -> None:
             if text and (text, len(each.entries)) != (row["text"], row["after"]):
                 changed.append({"run": row["run_id"], "text": text, "after": len(each.entries)})
     if changed:
-        home.db.execute(_PUBLISH, changed)
+        await in_shared_commit(home.db, lambda: home.db.execute(_PUBLISH, changed))
 
 
 async def follow(

@@ -1,8 +1,9 @@
 """A run's journal: all that has happened in it, in order. What happens next follows from this alone."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, TypeVar, cast
 
@@ -20,6 +21,7 @@ from nightcrew.store.group_commit import in_shared_commit
 from nightcrew.units import iso
 
 E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
 
 _INSERT = events.insert()
 _COLUMNS = (events.c.kind, events.c.data, events.c.seq, events.c.at)
@@ -76,6 +78,7 @@ class Journal:
         self.entries = read(home, run.id)
         self.draft: list[str] = []  # the reply in progress, for followers
         self._saved = len(self.entries)
+        self._lock = threading.RLock()  # a shared commit may be made in a thread, while the run's other calls go on
         self._writes: list[Callable[[], object]] = []
         self._began = time.monotonic() - run.elapsed
         self._totals = {name: getattr(run, name) for name in _TOTALS}
@@ -83,7 +86,8 @@ class Journal:
     def add(self, entry: Entry) -> None:
         """What the journal then holds is a copy, with secrets masked."""
         data = self._home.env.mask(entries.dump(entry))
-        self.entries.append(entries.load(entry.kind, data, len(self.entries) + 1, time.time()))
+        with self._lock:
+            self.entries.append(entries.load(entry.kind, data, len(self.entries) + 1, time.time()))
         if isinstance(entry, ModelReply | ModelFault | Charge):
             self.draft.clear()
 
@@ -104,32 +108,37 @@ class Journal:
 
     def stage(self, write: Callable[[], object]) -> None:
         """Have `write` called inside the next commit, so that it stands or falls with the staged entries."""
-        self._writes.append(write)
+        with self._lock:
+            self._writes.append(write)
 
     def commit(self) -> None:
         with self.transaction():
             pass
 
-    async def commit_with_others(self) -> None:
-        """`commit`, sharing the disk's flush with the other runs that are at this point."""
-        await in_shared_commit(self._home.db, self.commit)
+    async def commit_with_others(self, write: Callable[[], T | None] = lambda: None) -> T | None:
+        """Call `write` in a `transaction` that is shared with other runs, and holds none of them up."""
+
+        def commit() -> T | None:
+            with self.transaction():
+                return write()
+
+        return await in_shared_commit(self._home.db, commit)
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Commit the staged entries together with whatever the block writes. Raises LostError for a former owner."""
-        kept = len(self.entries)
-        try:
+        with ExitStack() as locked, ExitStack() as on_failure:
             with self._home.db.write():
+                locked.enter_context(self._lock)  # only now, or two threads could wait for each other
+                on_failure.callback(self.entries.__delitem__, slice(len(self.entries), None))
                 yield
                 for write in self._writes:
                     write()
                 staged = self.entries[self._saved :]
                 totals = self._totals_with(staged)
                 self._store(staged, totals)
-        except BaseException:
-            del self.entries[kept:]
-            raise
-        self._saved, self._totals, self._writes = len(self.entries), totals, []
+            on_failure.pop_all()
+            self._saved, self._totals, self._writes = len(self.entries), totals, []
         for entry in staged:
             self._home.db.after_commit(partial(self._on_commit, entry))
 

@@ -218,4 +218,4 @@ class Runner:
                 for session, work in self._working.items():
                     if session.run.id not in wanted and not work.cancelling():
                         work.cancel()
-                publish_drafts(self.home, {session.run.id: session.journal for session in self._working})
+                await publish_drafts(self.home, {session.run.id: session.journal for session in self._working})

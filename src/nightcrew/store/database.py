@@ -61,8 +61,7 @@ class Database:
                 raise
             finally:
                 self._current.connection = None
-        for action, items in self._current.after_commit.items():
-            action(*items)
+        self.take_after_commit()()
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -98,6 +97,16 @@ class Database:
             action(*items)
         else:
             self._current.after_commit[action] = self._current.after_commit.get(action, ()) + items
+
+    def take_after_commit(self) -> Callable[[], None]:
+        """Leave it to the caller to call the transaction's actions."""
+        actions, self._current.after_commit = self._current.after_commit, {}
+
+        def call_them() -> None:
+            for action, items in actions.items():
+                action(*items)
+
+        return call_them
 
     def execute(self, statement: Executable, parameters: Parameters = None) -> int:
         """Write, and return how many rows that touched."""

@@ -1,8 +1,14 @@
-"""Group commit. The disk's flush is most of a commit's cost, so writes that are ready at one moment share one."""
+"""Group commit. The disk's flush is most of a commit's cost, so writes that are ready at one moment share one.
+
+A commit on a server also waits for the network and for other machines, so there a thread makes it.
+"""
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from contextvars import copy_context
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
@@ -12,42 +18,76 @@ from sqlalchemy.exc import OperationalError
 from nightcrew.store.database import Database
 
 LARGEST_GROUP = 100  # so that other processes get their turn to write
+LARGEST_ON_A_SERVER = 10  # each of a group's statements crosses the network
 T = TypeVar("T")
-_Group = list[tuple[Callable[[], Any], asyncio.Future[Any]]]
-_forming: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Database, _Group]] = WeakKeyDictionary()
 
 
-async def in_shared_commit(db: Database, write: Callable[[], T]) -> T:
-    """Like calling `write` in a transaction of its own: if it raises, only what it wrote is undone."""
+@dataclass
+class _Write:
+    call: Callable[[], Any]
+    done: asyncio.Event
+    result: Any = None
+    error: Exception | None = None
+
+
+_lines: WeakKeyDictionary[asyncio.AbstractEventLoop, dict[Database, list[_Write]]] = WeakKeyDictionary()
+_writers = ThreadPoolExecutor(thread_name_prefix="writer")
+
+
+async def in_shared_commit(db: Database, call: Callable[[], T]) -> T:
+    """Like calling `call` in a transaction of its own: if it raises, only what it wrote is undone.
+
+    It may be called in another thread. A cancel waits for its commit.
+    """
     loop = asyncio.get_running_loop()
-    groups = _forming.setdefault(loop, {})
-    if db not in groups or len(groups[db]) >= LARGEST_GROUP:
-        groups[db] = []
-        loop.call_soon(_commit, db, groups, groups[db])
-    done: asyncio.Future[T] = loop.create_future()
-    groups[db].append((partial(copy_context().run, write), done))
-    return await done
-
-
-def _commit(db: Database, groups: dict[Database, _Group], group: _Group) -> None:
-    if groups.get(db) is group:
-        del groups[db]
-    waiting = {done: write for write, done in group if not done.cancelled()}
-    results = {}
+    lines = _lines.setdefault(loop, {})
+    if db not in lines:
+        loop.call_soon(_next_group, db, lines)
+    lines.setdefault(db, []).append(write := _Write(partial(copy_context().run, call), asyncio.Event()))
     try:
-        with db.write():
-            for done, write in waiting.items():
-                try:
-                    with db.savepoint():
-                        results[done] = write()
-                except Exception as error:
-                    if isinstance(error, OperationalError):  # the database itself has failed, and so have they all
-                        raise
-                    done.set_exception(error)
-    except Exception as error:
-        for done in waiting:
-            if not done.done():
-                done.set_exception(error)
+        await write.done.wait()
+    except asyncio.CancelledError:
+        await write.done.wait()
+        raise
+    if write.error:
+        raise write.error
+    result: T = write.result
+    return result
+
+
+def _next_group(db: Database, lines: dict[Database, list[_Write]]) -> None:
+    loop, size = asyncio.get_running_loop(), LARGEST_ON_A_SERVER if db.shared else LARGEST_GROUP
+    group, lines[db] = lines[db][:size], lines[db][size:]
+
+    def finish(commit: Callable[[], Callable[[], None]]) -> None:
+        try:
+            after_commit = commit()
+            after_commit()
+        except Exception as error:
+            for write in group:
+                write.error = write.error or error
+        for write in group:
+            write.done.set()
+        if lines[db]:
+            loop.call_soon(_next_group, db, lines)
+        else:
+            del lines[db]
+
+    if db.shared:
+        loop.run_in_executor(_writers, _commit, db, group).add_done_callback(lambda made: finish(made.result))
     else:
-        for done, result in results.items():
-            done.set_result(result)
+        finish(partial(_commit, db, group))
+
+
+def _commit(db: Database, group: list[_Write]) -> Callable[[], None]:
+    """Returns the actions that follow it, which belong in the event loop's thread."""
+    with db.write():
+        for write in group:
+            try:
+                with db.savepoint() if len(group) > 1 else nullcontext():
+                    write.result = write.call()
+            except Exception as error:
+                if len(group) == 1 or isinstance(error, OperationalError):  # the database has failed them all
+                    raise
+                write.error = error
+        return db.take_after_commit()

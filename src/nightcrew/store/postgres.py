@@ -1,12 +1,15 @@
 """PostgreSQL, for a cluster."""
 
 import asyncio
+import selectors
 import time
 from functools import partial
 from typing import Any, Self
 
 import psycopg
 from sqlalchemy import create_engine
+from sqlalchemy.event import listen
+from sqlalchemy.exc import DisconnectionError
 
 from nightcrew.store.dialect import Dialect
 from nightcrew.text import one_line
@@ -37,7 +40,7 @@ def postgres(url: str, patience: float) -> Dialect:
         nonlocal give_up_at
         while True:
             try:
-                connection = psycopg.connect(url, autocommit=True, connect_timeout=CONNECT_TIMEOUT)
+                connection = psycopg.connect(url, autocommit=True, connect_timeout=CONNECT_TIMEOUT, keepalives_idle=60)
                 connection.execute(f"SET idle_in_transaction_session_timeout = {round(patience * 1000)}")
             except psycopg.OperationalError:
                 give_up_at = time.monotonic() + RESTART_PATIENCE if give_up_at is None else give_up_at
@@ -52,7 +55,15 @@ def postgres(url: str, patience: float) -> Dialect:
         said = one_line(str(error).replace(url, "…"), 300)
         return f"Cannot use the PostgreSQL database: {said} Check `database_url`, and that the server is up."
 
-    options = {"isolation_level": "AUTOCOMMIT", "pool_pre_ping": True, "max_overflow": -1, "use_native_hstore": False}
-    return Dialect(
-        create_engine("postgresql+psycopg://", creator=open_connection, **options), _BEGIN, "SELECT 'ok'", explain
-    )
+    options = {"isolation_level": "AUTOCOMMIT", "max_overflow": -1, "use_native_hstore": False}
+    engine = create_engine("postgresql+psycopg://", creator=open_connection, **options)
+    listen(engine, "checkout", _require_open)
+    return Dialect(engine, _BEGIN, "SELECT 'ok'", explain)
+
+
+def _require_open(connection: psycopg.Connection[Any], *_: object) -> None:
+    """An idle connection has something to read only if the server has hung up. A ping would cost a round trip."""
+    with selectors.PollSelector() as selector:
+        selector.register(connection, selectors.EVENT_READ)
+        if selector.select(0):
+            raise DisconnectionError

@@ -105,6 +105,6 @@ async def _around(call: Call) -> AsyncIterator[None]:
     if Workdirs not in session.kept:
         workdir = workdir.resolve()
         if not session.spec.share_workdir and (top := git.top_of(workdir)):
-            holds.take(session, top)
+            await holds.take(session, top)
     async with session.keep(Workdirs, lambda: Recorder(session, workdir)).around(call):
         yield

@@ -33,24 +33,27 @@ _FIRST = select(holds).where(_IN_LINE).order_by(holds.c.since, holds.c.party).li
 _OF_PARTY = select(holds).where(_IN_LINE, holds.c.party == bindparam("party"))
 
 
-def take(session: Session, top: Path) -> None:
+async def take(session: Session, top: Path) -> None:
     """Return once the run holds the tree. Until then raises Parked."""
     home, tree = session.home, f"{this_machine()}:{top}"
-    with session.journal.transaction():
-        root = records.get(home, session.run.root)
-        party = root.spec.origin.batch if isinstance(root.spec.origin, BatchItem) else root.id
-        ours = home.db.rows(_OF_PARTY, {"tree": tree, "party": party})
-        if all(row["run_id"] != root.id for row in ours):
-            since = ours[0]["since"] if ours else time.time()
-            home.db.execute(holds.insert(), {"run_id": root.id, "tree": tree, "party": party, "since": since})
-        if (first := _first(home, tree)) is None or first[0] == party:
-            return
-        holder = first[1]
+    if holder := await session.journal.commit_with_others(lambda: _join_the_line(home, session.run.root, tree)):
         whose = f"run {holder.id}" + (f" of the job {holder.job}" if holder.job else "")
         why = f"Waiting for {whose}, which holds {top}. To work beside it, use --worktree or --share-workdir."
         if not any(isinstance(entry, Note) and entry.text == why for entry in session.journal.turn()):
             session.journal.add(Note(why))
-    raise Parked(why, time.time() + LOOK_AGAIN, "workdir")
+        raise Parked(why, time.time() + LOOK_AGAIN, "workdir")
+
+
+def _join_the_line(home: Home, root_id: str, tree: str) -> Run | None:
+    """Returns the run that holds the tree, unless that is one of our own party."""
+    root = records.get(home, root_id)
+    party = root.spec.origin.batch if isinstance(root.spec.origin, BatchItem) else root.id
+    ours = home.db.rows(_OF_PARTY, {"tree": tree, "party": party})
+    if all(row["run_id"] != root.id for row in ours):
+        since = ours[0]["since"] if ours else time.time()
+        home.db.execute(holds.insert(), {"run_id": root.id, "tree": tree, "party": party, "since": since})
+    first = _first(home, tree)
+    return first[1] if first and first[0] != party else None
 
 
 def release(home: Home, run: Run) -> None:

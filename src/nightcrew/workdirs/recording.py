@@ -87,7 +87,8 @@ class Recorder:
         except OSError as error:
             return self._say(f"Some changes could not be recorded: {error.strerror}.")
         listing = session.journal.attach(changes.pack(found), "application/json", "changes")
-        session.journal.write(FilesChanged(in_words(found, workdir), workdir, this_machine(), began, listing))
+        session.journal.add(FilesChanged(in_words(found, workdir), workdir, this_machine(), began, listing))
+        await session.journal.commit_with_others()
 
     def _say(self, text: str) -> None:
         if all(said.text != text for said in every(NotRecorded, self._session.journal.entries)):

@@ -1,5 +1,6 @@
 """`spawn_subagent`: a child run, driven inside its parent's runner."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -22,6 +23,7 @@ from nightcrew.runs.session import Call, Session
 from nightcrew.runs.spec import PROMPT_LIMIT, RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.runs.tools import ToolError, as_text, tool
+from nightcrew.store.group_commit import in_shared_commit
 from nightcrew.text import FILE_LIMIT, decode, one_line
 
 CONTEXT_FILES = 100
@@ -47,7 +49,8 @@ async def spawn_subagent(
         spec = _spec(call, prompt, backend, model, max_iterations, timeout)
         texts, others = await _read(session, context_files or [])
         origin = Parent(depth=tree.depth_of(session.spec) + 1, files=texts)
-        child = _submit(session, child_id, spec.but(origin=origin), others)
+        submit = partial(_submit, session, child_id, spec.but(origin=origin), others)
+        child = await in_shared_commit(session.home.db, submit)
     child = await _see_through(session, child)
     result = {"output": shorten(session, child.output or "", OUTPUT_LIMIT), "tool_calls": child.tool_calls}
     result |= {"exit_status": child.status, "run_id": child.id}

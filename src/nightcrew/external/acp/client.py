@@ -169,8 +169,9 @@ class _Turn:
     async def _allows(self, call: dict[str, Any]) -> bool | None:
         """None if the turn is stopped first: an agent waits for the answer before it heeds a cancel."""
         asking = asyncio.create_task(self._permits.allows(call, self._record.key_of(call["toolCallId"])))
+        either: list[asyncio.Future[Any]] = [asking, self._stop]
         try:
-            await asyncio.wait([asking, self._stop], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
             return asking.result() if asking.done() else None
         finally:
             asking.cancel()
