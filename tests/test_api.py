@@ -53,7 +53,7 @@ def test_a_job_needs_no_schedule_and_its_webhook_can_be_called(crew):
     job = nightcrew.add_job("push", prompt="Review {input}", webhook=True)
     assert job["webhook_url"].endswith("/hooks/push")
     assert job["webhook_secret"] == jobs.find(crew.home, "push").secret
-    with pytest.raises(nightcrew.NightcrewError, match="Give it `schedule`, `after` or `webhook`"):
+    with pytest.raises(nightcrew.NightcrewError, match="Give it `schedule`, `watch`, `after` or `webhook`"):
         nightcrew.add_job("idle", prompt="Go")
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from nightcrew.backends import maintenance, shell
 from nightcrew.backends.base import Tenant, backend_class
+from nightcrew.backends.docker import DockerBackend
 from nightcrew.backends.far import Far
 from nightcrew.runs import lifecycle
 from nightcrew.runs.spec import RunSpec
@@ -98,7 +99,7 @@ def test_a_container_is_not_replaced_because_the_engine_gave_no_answer(use, serv
         return await Far.client(self, *timed_out if argv[1:3] == ("container", "inspect") else argv, **options)
 
     use("docker")
-    monkeypatch.setattr(backend_class("docker"), "client", hiccup)
+    monkeypatch.setattr(DockerBackend, "client", hiccup)
     model.says(call("shell_exec", command="echo x >/f"), stop_it, call("shell_exec", command="cat /f"), "Ok")
     crew("run", "Work.")
     assert model.last.results[2] == "x"

@@ -65,7 +65,7 @@ def test_a_file_that_cannot_be_read_fails_alone(crew, batch):
     (crew.work / "b.md").write_text("Text.")
     ran = crew("batch", "run", "--input", "*.md", "--prompt", "Read", "--output", "out.jsonl")
     assert (ran.code, batch.column("status")) == (1, ["failed", "succeeded"])
-    assert "not a text file" in batch.column("error")[0]
+    assert "Cannot read a.md: It is damaged" in batch.column("error")[0]
 
 
 def test_any_fault_in_one_item_stops_no_other(crew, batch, monkeypatch):

@@ -98,7 +98,8 @@ def test_a_dead_or_frozen_workers_run_moves_and_it_can_write_nothing(crew, model
         eventually(lambda: "has moved" in (crew.path.parent / "a/home/logs/daemon.log").read_text())
     eventually(lambda: crew.json("runs", "show", run_id)["deliveries"][0]["status"] == "sent")
     assert crew.json("runs", "logs", run_id) == journal
-    assert ((crew.work / "effects").read_text(), len(model.requests), len(chats.telegram)) == ("a\n", 2, 1)
+    turns = [asked.turn for asked in model.requests]  # the last asks whether the task was done all the same
+    assert ((crew.work / "effects").read_text(), turns, len(chats.telegram)) == ("a\n", [0, 1, 2], 1)
 
 
 def test_a_daemon_and_its_run_outlive_a_restart_of_the_database(crew, model, machine, postgres):

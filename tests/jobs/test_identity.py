@@ -74,6 +74,12 @@ def test_a_rename_keeps_all_and_a_namesake_inherits_nothing(night, crew, asking)
     ]
 
 
+def test_a_short_word_is_not_taken_for_the_start_of_another_jobs_id(crew):
+    job_id = crew.json("cron", "add", "--name", "backup", "--schedule", "@daily", "--script", "true")["id"]
+    assert "Unknown job" in crew("cron", "remove", job_id[:4]).err
+    assert crew.json("cron", "show", job_id[:6])["name"] == "backup"
+
+
 def test_a_pause_names_what_goes_on_and_a_removal_cancels_it(night, crew, model):
     model.follows(error(503))
     night.add()

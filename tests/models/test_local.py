@@ -26,7 +26,8 @@ def smallest():
 
 
 def test_a_real_model_answers_and_then_makes_a_valid_call_from_the_weights_that_it_kept(crew, smallest, tmp_path):
-    kept = {"HF_ASSETS_CACHE": str(tmp_path / "assets")}
+    # The engine's threads spin while they wait for each other, which beside other tests takes minutes.
+    kept = {"HF_ASSETS_CACHE": str(tmp_path / "assets"), "RAYON_NUM_THREADS": "1"}
     crew.configure(models={"work": {"provider": "local", "name": SMALLEST, "max_output_tokens": 200}})
     process = crew.spawn("run", "What is the capital of France?", "--tools", "none", env=kept)
     answer, progress = process.communicate(timeout=240)

@@ -266,7 +266,7 @@ def test_a_linked_work_tree_can_be_committed_to(crew, model, world, tmp_path):
 def test_the_sandbox_reaches_named_hosts_and_hides_what_is_private(crew, model, world, refusals):
     put_up(crew, "bubblewrap")
     crew.configure(execution={"sandbox": {"hosts": [world.named]}})
-    world.script("curl -s NAMED/", "curl -s --noproxy '' EVIL/; cp .env c; cat c; echo x > .git/hooks/pre-commit")
+    world.script("curl -s NAMED/", "curl -s --noproxy '' EVIL/; dd if=.env; echo x > .git/hooks/pre-commit")
     world.run("--persona", "builder", "--backend", "sandbox")
     assert "fine" in model.last.results[0] and SECRET not in model.last.results[1]
     assert not world.escapes() and not refusals

@@ -2,6 +2,7 @@ import signal
 
 import pytest
 
+from nightcrew.agent.hollow import NOTHING_CHANGED
 from nightcrew.runs import lifecycle
 from nightcrew.runs.journal import Journal
 from nightcrew.runs.outcome import LostError
@@ -39,7 +40,8 @@ def test_a_killed_run_shows_as_interrupted_and_resumes_without_repeating(crew, m
     assert crew("runs", "wait", run["id"]).code == 1
     assert crew.json("runs", "resume", run["id"][:6])["status"] == "succeeded"
     assert "outcome is unknown" in model.last.results[0]
-    assert ((crew.work / "effects").read_text(), len(model.requests)) == ("x\n", 2)
+    assert model.last.of("user")[-1] == NOTHING_CHANGED
+    assert ((crew.work / "effects").read_text(), len(model.requests)) == ("x\n", 3)
     eventually(lambda: not is_running(pid))
 
 

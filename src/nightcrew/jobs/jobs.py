@@ -28,6 +28,7 @@ from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.units import iso, parse_zone
 
+SHORTEST_ID = 6
 IS_OPEN_SLOT = runs.c.finished_at.is_(None) & runs.c.result.is_(None)  # a talk about a result holds up no slot
 _OPEN_RUNS = select(runs).where(runs.c.job_id == bindparam("job_id"), IS_OPEN_SLOT)
 _UPDATE = jobs.update().where(jobs.c.id == bindparam("job_id"))
@@ -242,8 +243,10 @@ def stored_text(home: Home, job: Job, column: Literal["state", "printed"]) -> st
 
 
 def find(home: Home, name: str) -> Job:
-    """By its name, or by the start of its id."""
-    found = where(home, jobs.c.name == name) or (name and where(home, jobs.c.id.startswith(name, autoescape=True)))
+    """By its name, or by the start of its id. A shorter start could be a mistyped name, such as `db` or `feed`."""
+    found = where(home, jobs.c.name == name)
+    if not found and len(name) >= SHORTEST_ID:
+        found = where(home, jobs.c.id.startswith(name, autoescape=True))
     if not found or len(found) > 1:
         raise unknown("job", name, home.db.values(select(jobs.c.name)))
     return found[0]

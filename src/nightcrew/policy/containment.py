@@ -24,7 +24,7 @@ INSTRUCTIONS = (
 
 def local_backend(session: Session, needs: object = None) -> LocalBackend | None:
     """The run's backend, if a command with these needs runs on this machine."""
-    here = session.spec.backend in (None, "local") or (session.spec.backend == "auto" and not needs)
+    here = session.spec.backend == "local" or (session.spec.backend == "auto" and not needs)
     return backend if here and isinstance(backend := backend_of(session), LocalBackend) else None
 
 
