@@ -1,5 +1,6 @@
 """Writes the reference pages from the program: `python -m docs.generate`. A test checks that they are fresh."""
 
+import re
 from pathlib import Path
 from typing import get_args, get_origin
 
@@ -12,7 +13,9 @@ from nightcrew.config.settings import Config
 from nightcrew.units import format_duration
 
 NOTICE = "<!-- Written by `python -m docs.generate`. -->"
-DURATIONS = {"request_timeout", "dead_after", "expire_after", "retention", "timeout"}
+ALIASES = {"agent personas", "agent approvals"}
+NO_REAL_LIMIT = re.compile(r"; 1<=x<=10{9,}| +\[1<=x<=10{9,}\]")
+DURATIONS = {"request_timeout", "dead_after", "rest_after", "expire_after", "retention", "timeout"}
 
 
 def table(headings, rows):
@@ -38,6 +41,9 @@ def commands():
 
 
 def describe(path, command, context):
+    if path in ALIASES:
+        yield from (f"### `{path} …`", f"The same as `{path.split()[-1]} …`.")
+        return
     if hasattr(command, "commands"):
         for name, inner in command.commands.items():
             if not inner.hidden:
@@ -46,7 +52,7 @@ def describe(path, command, context):
     names = {option.name for option in command.params}
     takes_run_options = names >= RUN_OPTIONS.keys()
     arguments = [p for p in command.params if p.param_type_name == "argument"]
-    words = [(p.metavar or p.name).upper().strip("[]") for p in arguments]
+    words = [re.sub(r"^\[(.*)\]$", r"\1", (p.metavar or p.name).upper()) for p in arguments]
     usage = [word if p.required else f"[{word}]" for p, word in zip(arguments, words, strict=True)]
     usage += ["[RUN OPTIONS]"] * takes_run_options + ["[--json]"] * ("json" in names)
     yield from (f"### `{' '.join([path, *usage])}`", command.help or "")
@@ -57,7 +63,7 @@ def describe(path, command, context):
 
 def options_table(options, context):
     records = [option.get_help_record(context) for option in options]
-    return table(["Option", "Meaning"], [[f"`{flag}`", meaning] for flag, meaning in records])
+    return table(["Option", "Meaning"], [[f"`{flag}`", NO_REAL_LIMIT.sub("", text)] for flag, text in records])
 
 
 def settings():

@@ -32,6 +32,10 @@ def test_things_are_shown_and_stopped_on_the_right_database(crew, model, typo):
         "runs list": run[:8],
         f"runs show {run}": run,
         f"runs logs {run}": "Go",
+        f"runs diff {run}": "",
+        f"runs files {run}": "",
+        "budget spend": "$",
+        "cron state news": "",
         "approvals list": "",
         "daemon stop": "No daemon",
     }

@@ -84,6 +84,9 @@ def test_a_retried_slot_cannot_be_resumed_and_shows_as_recovered(crew, night, mo
     assert crew("cron", "history", "j").out.count("recovered") == 2
     report = crew.json("report")
     assert (report["counts"], report["failed"], report["problems"]) == ({"succeeded": 1, "recovered": 2}, [], [])
+    crew("run", "No job's run")
+    assert [run["job"] for run in crew.json("runs", "list", "--job", "j", "--status", "failed")] == ["j", "j"]
+    assert (len(crew.json("runs", "list", "--job", "j")), crew("runs", "list", "--job", "k").code) == (3, 2)
 
 
 def test_a_resumed_slot_counts_once_for_times(crew, night, model):

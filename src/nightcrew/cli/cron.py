@@ -268,11 +268,11 @@ def remove(name: Name, json: Json = False) -> None:
 @app.command()
 def logs(name: Name, limit: Limit = 3, json: Json = False) -> None:
     """Print the journals of a job's latest runs."""
-    from nightcrew.cli.runs import print_entry, print_runs
+    from nightcrew.cli.runs import print_entry, print_runs, runs_of_job
 
     home = open_home()
-    if json or not (found := records.newest(home, _runs_of(home, name), limit=limit)):
-        return print_runs(home, _runs_of(home, name), limit=limit, json=json)
+    if json or not (found := records.newest(home, runs_of_job(home, name), limit=limit)):
+        return print_runs(home, runs_of_job(home, name), limit=limit, json=json)
     for run in reversed(found):
         say(f"── {format_time(run.started_at or run.created_at, home.zone)} · run {run.id} · {run.status}")
         for entry in journal.read(home, run.id):
@@ -284,16 +284,10 @@ def history(
     name: Annotated[str | None, typer.Argument(help="Only this job's.")] = None, limit: Limit = 20, json: Json = False
 ) -> None:
     """List the runs of jobs, newest first, with the slots that did not run."""
-    from nightcrew.cli.runs import print_runs
+    from nightcrew.cli.runs import print_runs, runs_of_job
 
     home = open_home()
-    print_runs(home, _runs_of(home, name) if name else runs.c.job.is_not(None), limit=limit, json=json)
-
-
-def _runs_of(home: Home, name: str) -> Any:
-    """A job that was removed still has its runs."""
-    named = jobs.runs_of(home, name)
-    return named if records.newest(home, named, limit=1) else runs.c.job_id == jobs.find(home, name).id
+    print_runs(home, runs_of_job(home, name) if name else runs.c.job.is_not(None), limit=limit, json=json)
 
 
 @app.command("next")

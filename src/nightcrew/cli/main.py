@@ -64,6 +64,7 @@ HARMLESS = {
     *("doctor", "report", "workers", "dashboard", "backup"),
     *("stop", "pause", "cancel", "remove", "deny", "revoke", "dismiss"),
     *("list", "show", "status", "logs", "log", "history", "next", "wait", "grants", "hosts", "search", "verify"),
+    *("spend", "diff", "files", "state", "items"),
 }
 
 

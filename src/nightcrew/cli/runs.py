@@ -29,6 +29,7 @@ from nightcrew.cli.watch import Typewriter, delivery_in_words, log_lines, status
 from nightcrew.delivery.routes import resolve_routes
 from nightcrew.errors import unknown
 from nightcrew.home import Home
+from nightcrew.jobs import jobs
 from nightcrew.runs import dispatch, handover, journal, lifecycle, records, views
 from nightcrew.runs import follow as following
 from nightcrew.runs.entries import Entry, ModelReply
@@ -49,13 +50,22 @@ RunId = Annotated[str, typer.Argument(metavar="ID", help="A run's id, or the sta
 @app.command("list")
 def list_runs(
     status: Annotated[str | None, typer.Option(help=f"One of {', '.join(STATUSES)}.")] = None,
+    job: Annotated[str | None, typer.Option(metavar="NAME", help="Only this job's runs.")] = None,
     limit: Limit = 20,
     json: Json = False,
 ) -> None:
     """List runs, newest first."""
     if status and status not in STATUSES:
         raise unknown("status", status, STATUSES)
-    print_runs(open_home(), *([runs.c.status == status] if status else []), limit=limit, json=json)
+    home = open_home()
+    wanted = [runs.c.status == status] if status else []
+    print_runs(home, *wanted, *([runs_of_job(home, job)] if job else []), limit=limit, json=json)
+
+
+def runs_of_job(home: Home, name: str) -> Any:
+    """A job that was removed still has its runs. A name that no job ever had is refused."""
+    named = jobs.runs_of(home, name)
+    return named if records.newest(home, named, limit=1) else runs.c.job_id == jobs.find(home, name).id
 
 
 @app.command()
