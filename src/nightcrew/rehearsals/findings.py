@@ -14,7 +14,7 @@ from nightcrew.delivery.routes import resolve_routes
 from nightcrew.home import Home
 from nightcrew.jobs import jobs
 from nightcrew.jobs.jobs import Job
-from nightcrew.runs import journal
+from nightcrew.runs import attachments, journal
 from nightcrew.runs.entries import CallRecorded, NoWall, WallMet, WouldAsk
 from nightcrew.runs.origins import JobSlot
 from nightcrew.runs.records import Run
@@ -53,8 +53,12 @@ def _would_send(home: Home, run: Run, job: Job | None) -> Iterator[dict[str, str
     for _, call in journal.read_kind(home, CallRecorded, changes.family(run)):
         yield {"kind": "call", "target": call.tool, "text": json.dumps(call.args, ensure_ascii=False)}
     if run.status == "succeeded":
+        files = attachments.of_run(home, run.id)
         for route in () if is_silent(run) else resolve_routes(run.spec.output, run.spec):
-            yield {"kind": "result", "target": home.env.mask(str(route)), "text": run.output or ""}
+            target = home.env.mask(str(route))
+            yield {"kind": "result", "target": target, "text": run.output or ""}
+            for file in files:
+                yield {"kind": "file", "target": target, "text": f"The file {file.name} ({file.size:,} bytes)"}
         for follower in jobs.followers(home, job) if job else ():
             yield {"kind": "chain", "target": f"job:{follower.name}", "text": run.output or ""}
     elif run.status == "failed" and job:
