@@ -56,6 +56,21 @@ def test_a_delivery_is_dismissed(crew, api):
     assert api.post(f"/api/deliveries/{delivery['id']}/dismiss").status_code == 409
 
 
+def test_what_can_be_retried_restored_or_revoked_is_listed_as_by_the_commands(crew, api, model, asking):
+    model.follows(call("memory_write", text="Milk"), call("shell_exec", command="touch f"), "Done.")
+    run = crew.json("run", "Go", "--output", "file:out.md")["id"]
+    crew("approvals", "approve", crew.json("approvals", "list")[0]["id"], "--always")
+    once(api, {"id": run}, "succeeded")
+    eventually(lambda: crew.json("deliveries", "list", "--status", "sent"))
+    for route, command in {
+        "deliveries?status=sent": "deliveries list --status sent",
+        f"audit?run={run}&tool=memory_write": f"audit list --run {run} --tool memory_write",
+        "memory/default/versions": "memory history",
+        "agent/approvals/grants": "approvals grants",
+    }.items():
+        assert api.get(f"/api/{route}").json() == crew.json(*command.split()) != []
+
+
 def test_a_running_run_is_cancelled(api, model):
     model.says(Say("Late.", delay=600))
     run = once(api, api.post("/api/runs", json={"prompt": "Wait."}).json(), "running")

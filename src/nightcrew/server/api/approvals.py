@@ -76,6 +76,11 @@ def answer(home: Here, id: str, options: Answering) -> Json:
     return _decided(approvals.answer, home, id, **options)
 
 
+@router.get("/grants")
+def list_grants(home: Here) -> list[Json]:
+    return grants.listed(home)
+
+
 @router.delete("/grants/{id}")
 def revoke_grant(home: Here, id: str) -> Json:
     """Take back what `always` granted."""

@@ -22,8 +22,8 @@ from nightcrew.ops.report import report
 from nightcrew.policy import audit, personas
 from nightcrew.runs.outcome import STATUSES
 from nightcrew.runs.tables import runs
-from nightcrew.server.api.common import Here, Json, Options, routes
-from nightcrew.units import NANO, parse_duration, parse_since
+from nightcrew.server.api.common import Here, Json, Limit, Options, routes
+from nightcrew.units import NANO, iso, parse_duration, parse_since
 
 router, _closed = APIRouter(), routes("system")
 Base = Annotated[int | None, Query(ge=0, le=10**9, description="The version that you saw. Later writes are kept.")]
@@ -81,6 +81,20 @@ def list_workers(home: Here) -> list[Json]:
     return workers.describe(home)
 
 
+@_closed.get("/api/audit")
+def list_audit(
+    home: Here,
+    run: str | None = None,
+    tool: str | None = None,
+    outcome: str | None = None,
+    search: str = "",
+    before: Annotated[int | None, Query(ge=1, le=10**15)] = None,
+    limit: Limit = 50,
+) -> list[Json]:
+    """Newest first. For the next page, give the last row's id as `before`."""
+    return audit.newest(home, limit, words=search, before=before, run_id=run, tool=tool, outcome=outcome)
+
+
 @_closed.post("/api/audit/verify")
 def verify_audit(home: Here) -> Json:
     return audit.verify(home)
@@ -102,6 +116,11 @@ def show_spend(home: Here, by: spending.By = "job", since: str = "30d") -> list[
 def replace_overall_budget(home: Here, caps: Json) -> Json:
     """A cap that is left out is cleared."""
     return accounts.replace(home, None, caps)
+
+
+@_closed.get("/api/deliveries")
+def list_deliveries(home: Here, status: outbox.Status | None = None, limit: Limit = 20) -> list[Json]:
+    return outbox.deliveries(home, *([outbox.outbox.c.status == status] if status else []), limit=limit)
 
 
 @_closed.post("/api/deliveries/{id}/retry")
@@ -131,6 +150,11 @@ def replace_memory(
 ) -> Json:
     Memory(home, namespace).replace(body["text"], base, "person")
     return show_memory(home, namespace)
+
+
+@_closed.get("/api/memory/{namespace}/versions")
+def list_memory_versions(home: Here, namespace: str, limit: Limit = 20) -> list[Json]:
+    return [vars(version) | {"at": iso(version.at, home.zone)} for version in Memory(home, namespace).history(limit)]
 
 
 @_closed.post("/api/memory/{namespace}/versions/{version}/restore")
