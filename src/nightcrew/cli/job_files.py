@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from difflib import unified_diff
 from pathlib import Path
+from textwrap import indent
 from typing import Annotated, Any
 
 import typer
@@ -52,7 +53,7 @@ def import_jobs(
             standing = f"next {short_time(job['next_run'])}" if job["next_run"] else job["status"]
             say(f"{job['action']:9}  {job['name']}" + (f" ({standing})" if standing else ""))
             for line in [*_diff(job["changes"] if dry_run else {}), *job["notes"]]:
-                say(f"{'':13}{line}")
+                say(indent(line, " " * 13))
         total = ", ".join(f"{n} {action}" for action, n in Counter(job["action"] for job in results).items())
         say(f"{total or 'The file has no jobs'}.{' This was a dry run: nothing changed.' if dry_run else ''}")
         if not dry_run and any(job["status"] == "paused" and job["notes"] for job in results):

@@ -56,7 +56,7 @@ def read(home: Home, entry: dict[str, Any], job: ImportedJob, profile: Profile) 
     elif entry.get("monitor_url"):
         job.options["when_changed"] = shlex.join(["curl", "-fsSL", "--url", entry["monitor_url"]])
     if "when_changed" in job.options:
-        job.notes.append("Its prompt gets the monitor's whole output, not a diff.")
+        job.notes.append("Its prompt gets the monitor's whole output as well as a diff.")
     job.options["output"] = _routes(entry.get("deliver") or "local", entry, job)
     if entry.get("failure_deliver"):
         job.options["on_failure"] = _routes(entry["failure_deliver"], entry, job)
