@@ -31,15 +31,18 @@ def report(
     if full_at := page["disk_full_at"]:
         say(f"The disk was full or failing, last at {_minute(full_at)}. Work and paid calls waited until it had room.")
     failed, skipped = ([each for each in page["problems"] if each["status"] == s] for s in ("failed", "skipped"))
+    told = {problem["job_id"] for problem in failed}
+    earlier = (f"{job['name']}: {job['last_error']}" for job in page["failing"] if job["id"] not in told)
     asking = {approval["root"] for approval in page["approvals"]}
     held_up = [run for run in page["waiting"] if run["id"] not in asking] + page["stalled"]
     needs_you = [
         _section("Waiting for you", map(_approval, page["approvals"]), "approvals approve|deny|answer ID"),
         _section("Failed", map(_problem, failed), "runs logs ID"),
-        _section("Failed earlier", (f"{j['name']}: {j['last_error']}" for j in page["failing"]), "cron history NAME"),
+        _section("Failed earlier", earlier, "cron history NAME"),
         _section("Set aside", map(_item, page["set_aside"]), "cron items NAME --retry"),
         _section("Not delivered", map(_delivery, page["undelivered"]), "deliveries retry|dismiss ID"),
         _section("Held up", map(_open_run, held_up), "runs resume ID"),
+        _section("Blocked cards", (f"{card['id']} {card['title']}" for card in page["blocked"]), "board show ID"),
         _section("To review", (f"{card['id']} {card['title']}" for card in page["review"]), "board show ID"),
         _section("Did not run", map(_problem, skipped), "cron history"),
     ]

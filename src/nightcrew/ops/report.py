@@ -58,19 +58,17 @@ def attention(home: Home, since: float) -> dict[str, Any]:
     """All that needs a person, however old, and what went wrong after `since`."""
     lifecycle.reap(home)
     asks = (runs.c.status == "waiting") & runs.c.reason.is_(None)
-    problems = _problems(home, since)
-    told = {problem["job_id"] for problem in problems if problem["status"] == "failed"}
-    failing = [job for job in where(home, jobs.c.failures > 0, jobs.c.status == "active") if job.id not in told][
-        :LISTED
-    ]
+    failing = where(home, jobs.c.failures > 0, jobs.c.status == "active")[:LISTED]
+    blocked = [card for card in cards.where(home, cards.cards.c.lane == "blocked") if card.run_failed]
     return {
-        "problems": problems,
-        "failing": describe(home, failing) if failing else [],  # since earlier, such as a weekly job
+        "problems": _problems(home, since),
+        "failing": describe(home, failing) if failing else [],
         "set_aside": items.describe(home, source_items.c.status == "aside", limit=LISTED),
         "undelivered": rerouting.with_jobs(home, outbox.deliveries(home, outbox.UNDELIVERED, limit=LISTED)),
         "approvals": [approvals.describe(home, approval) for approval in approvals.pending(home)],
         "waiting": _described(home, asks),
         "stalled": _described(home, runs.c.status.in_(set(OPEN) - {"queued", "running"}), ~asks),
+        "blocked": [cards.describe(home, card) for card in blocked[:LISTED]],
         "review": [cards.describe(home, card) for card in cards.where(home, cards.cards.c.lane == "review")[:LISTED]],
     }
 
