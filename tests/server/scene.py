@@ -45,7 +45,8 @@ def furnish(home):
         past = [past_run(job, job.next_at - n * period, output, FAILURES.get((name, n))) for n in range(1, 30)]
         home.db.execute(runs.insert(), past)
         home.db.execute(ledger.ledger.insert(), [*map(charge, past)])
-        jobs.change(home, job, succeeded_at=max(run["finished_at"] for run in past if run["status"] == "succeeded"))
+        succeeded_at = max(run["finished_at"] for run in past if run["status"] == "succeeded")
+        jobs.change(home, job, succeeded_at=succeeded_at, failures=int(past[0]["status"] == "failed"))
     jobs.add(home, name="weekly-digest", schedule="0 17 * * FRI", prompt="Sum up the week.", paused=True)
     days = [str(ledger.today(home) - timedelta(back)) for back in range(30)]
     spend = [{"day": day, "persona": "default", "cost": random.randrange(12 * 10**8, 39 * 10**8)} for day in days]

@@ -116,6 +116,7 @@ def test_a_notices_link_leads_through_sign_in_to_the_approval(asking, stranger, 
     expect(page.locator(".meta code")).to_have_text(".settings")
     expect(page.locator(".diff del")).to_have_text(["b = 2"])
     expect(page.locator(".diff ins")).to_have_text(["b = 3"])
+    page.get_by_role("button", name="Approve").press("Control+Enter")  # which must not send the form, and deny
     press(page, "Approve")
     eventually(lambda: file.read_text() == "a = 1\nb = 3\n")
 

@@ -43,7 +43,7 @@ def test_what_is_stuck_stays_on_the_overview_until_it_is_dealt_with(page, crew, 
         aside = {"status": "aside", "text": "scan.pdf", "error": "Unreadable.", "aside_at": 1}
         crew.home.db.execute(items.insert().values(job_id=job.id, key="k", **aside))
         page.goto("/")
-        expect(page.locator(".need", has_text="news to webhook")).to_have_count(7)
+        expect(page.locator(".need", has_text="Result of news to webhook")).to_have_count(7)
         press(page.locator(".need", has_text="scan.pdf"), "Dismiss")
         press(page.locator(".need", has_text="/a "), "Dismiss")
         expect(page.locator(".need")).to_have_count(6)
@@ -78,7 +78,8 @@ def test_a_failure_is_marked_once_made_good_and_stays_until_then(crew, still_api
         "uptime-watch": True,
     }
     assert "made good" in still_api.get("/").text
-    jobs.change(crew.home, jobs.find(crew.home, "backup-check"), failures=1)
+    assert "backup-check has not succeeded" in still_api.get("/").text
+    assert "Failed earlier" not in crew("report").out
     crew.home.db.execute(runs.update().values(finished_at=runs.c.finished_at - 3 * 86400))
     assert "backup-check has not succeeded" in still_api.get("/").text
     assert "backup-check: The check exited 1" in crew("report").out
@@ -134,13 +135,19 @@ def test_a_run_is_resumed_under_a_higher_cap_and_then_undone_and_forked(page, cr
     model.follows(call("write_file", path="a.txt", content="new\n"), call("attach_file", path="chart.png"), "Done.")
     run = start(api, workdir=str(crew.work), max_cost=0.000001)
     page.goto(f"/runs/{run}")
-    page.get_by_label("New limit").fill("5")
+    expect(page.locator("#reply")).to_contain_text("cannot be resumed")
+    expect(page.get_by_label("New limit")).to_have_value("1.00")
     press(page, "Resume")
     expect(page.locator("#changes ins")).to_have_text(["new"])
     page.locator("#files img").scroll_into_view_if_needed()
     expect(page.locator("#files img")).to_have_js_property("naturalWidth", 40)
+    (crew.work / "a.txt").write_text("mine\n")
+    press(page, "Undo")
+    expect(page.get_by_role("alert")).to_contain_text("With “Undo the other files”")
+    (crew.work / "a.txt").write_text("new\n")
     press(page, "Undo")
     expect(page.locator(".facts")).to_contain_text("Undo of")
+    expect(page.locator("#reply")).to_have_count(0)
     assert not (crew.work / "a.txt").exists()
     page.goto(f"/runs/{run}")
     page.locator("#fork summary").click()
@@ -161,11 +168,29 @@ def test_a_rehearsals_options_are_accepted(asking, page, crew, api, model):
     page.goto("/jobs/tidy/edit")
     page.get_by_label("Send the result to").fill("file:out.md")
     expect(page.locator("#paths")).to_contain_text(str(crew.path / "workspace/out.md"))
-    page.get_by_text("More options").click()
-    page.get_by_label("Job to follow").fill("nobody")
-    page.get_by_text("More options").click()
-    press(page, "Save")
-    expect(page.get_by_label("Job to follow")).to_be_focused()
+
+
+def test_the_job_form_opens_at_the_field_that_is_wrong(page, api):
+    api.post("/api/jobs", json={"name": "news", "prompt": "News?", "schedule": "@yearly"})
+    for label, wrong in {"Job to follow": "nobody", "Send alerts to": "log, notify:zip", "Hosts that": "a b"}.items():
+        page.goto("/jobs/news/edit")
+        page.get_by_text("More options").click()
+        page.get_by_label(label).fill(wrong)
+        page.get_by_text("More options").click()
+        press(page, "Save")
+        expect(page.get_by_label(label)).to_be_focused()
+    expect(page.get_by_role("alert")).to_contain_text("Hosts that it may reach: 'a b'")
+
+
+def test_a_failed_script_needs_you_at_once_and_is_not_repeated_unasked(page, crew, api):
+    api.post("/api/jobs", json={"name": "sync", "script": "exit 3", "schedule": "@yearly"})
+    run = api.post("/api/jobs/sync/run").json()["id"]
+    page.goto("/")
+    expect(page.locator(".need")).to_contain_text("sync has not succeeded")
+    page.goto(f"/runs/{run}")
+    press(page, "Resume")
+    expect(page.locator(".ending .bad")).to_have_count(2)
+    assert "from its first line" in page.questions[0]
 
 
 def test_memory_is_edited_and_a_write_in_between_is_kept(page, crew):
@@ -192,6 +217,8 @@ def test_a_failed_card_offers_resume_and_only_its_result_starts_what_follows(pag
     press(page, "Save")
     page.locator("#lane-blocked .card").drag_to(page.locator("#lane-ready"))
     expect(page.locator(".heading .primary")).to_have_text("Resume")
+    assert f"need-{first.id}" in api.get("/").text
+    assert f"{first.id} First" in crew("report").out
     cards.update(crew.home, first.id, lane="archived")
     assert cards.unfinished(crew.home, cards.find(crew.home, second.id)) == [first.id]
     page.goto("/board")

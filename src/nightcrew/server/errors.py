@@ -52,7 +52,7 @@ class RefusalError(HTTPException):
                 fault = error.errors()[0]
                 if fault["loc"][0] == "body":
                     return cls(400, "The body must be a JSON object, sent as application/json.")
-                return cls(400, f"{fault['loc'][-1]}: {fault['msg']}.")
+                return cls(400, f"{fault['loc'][1]}: {fault['msg']}.")
         status = next(status for kind, status in _STATUSES.items() if isinstance(error, kind))
         place = {"field": str(error.path[0])} if isinstance(error, InvalidError) and error.path else {}
         return cls(status, flags_as_fields(str(error)), code, None, **place)

@@ -1,5 +1,6 @@
 import time
 from contextlib import suppress
+from datetime import tzinfo
 from typing import Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -41,17 +42,17 @@ def list_jobs(home: Here, request: Request, after: str = "") -> Response:
     found = jobs.SELECT.where(jobs.jobs.c.name > after).order_by(jobs.jobs.c.name).limit(PAGE + 1)
     listed = [Job.of(row) for row in home.db.rows(found)]
     rows = [
-        entry | {"words": _in_words(job), "outcomes": home.db.rows(_OUTCOMES, {"job_id": job.id})[::-1]}
+        entry | {"words": _in_words(job, home.zone), "outcomes": home.db.rows(_OUTCOMES, {"job_id": job.id})[::-1]}
         for job, entry in zip(listed, jobs.describe(home, listed[:PAGE]), strict=False)
     ]
     return page(request, "jobs", jobs=rows, more=len(listed) > PAGE)
 
 
-def _in_words(job: Job) -> str:
+def _in_words(job: Job, usual_zone: tzinfo | None = None) -> str:
     try:
         spec = job.spec
         triggers = (
-            spec.schedule and job.schedule.words,
+            spec.schedule and job.schedule.words + ("" if job.zone == usual_zone else f" ({job.zone})"),
             spec.after and f"After {spec.after}",
             spec.after_failure and f"After {spec.after_failure} fails",
             spec.watch and f"Watches {spec.watch}",

@@ -146,17 +146,19 @@ async function call(method, path, body) {
   return answer;
 }
 
-// An error names an option before a colon or in backticks, or quotes its value. A form knows it by its label.
+// An error names an option before a colon or in backticks, or quotes a part of its value. A form knows it by its label.
 function explain(error, fields = [], problem = null) {
   const named = [];
-  const text = error.message.replace(/^(\w+): |`(.*?)`/g, (all, key, quoted) => {
-    const field = fields.find((field) => field.name === (key ?? quoted));
-    const label = field?.labels?.[0]?.querySelector("span").textContent;
+  const text = error.message.replace(/^(\w+)[.\d]*: |`(.*?)`/g, (all, key, quoted) => {
+    const field = problem?.closest("form").elements.namedItem(key ?? quoted);
+    const label = (field?.type === "button" ? field : field?.labels?.[0]?.querySelector("span"))?.textContent;
     if (field) named.push(field);
     if (key) return label ? `${label}: ` : "";
     return label ? `“${label}”` : all;
   });
-  named.push(...fields.filter(({ name, value }) => name === error.cause || (value && text.includes(`'${value.trim()}'`))));
+  const isQuoted = (part) => part.trim() && text.includes(`'${part.trim()}'`);
+  named.push(...fields.filter(({ name, value = "" }) => name === error.cause || isQuoted(value)));
+  named.push(...fields.filter(({ value = "" }) => value.split(/[,:\n]/).some(isQuoted)));
   problem ? (problem.textContent = text) : toast(text, true);
   named[0]?.closest("details")?.setAttribute("open", "");
   named[0]?.focus();
@@ -242,6 +244,8 @@ function offerZone(button) {
   button.hidden = zone === (field.value || field.placeholder);
   button.onclick = () => {
     field.value = zone;
+    button.hidden = true;
+    field.focus();
     field.dispatchEvent(new Event("input", { bubbles: true }));
   };
 }
@@ -268,7 +272,7 @@ const listeners = {
     for (const menu of page.querySelectorAll(".menu[open]")) menu.open = menu.contains(target);
   },
   keydown(event) {
-    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey) && !event.target.closest("button")) event.target.form?.requestSubmit();
     if (event.key === "Escape") event.target.closest(".menu[open]")?.querySelector("summary").click();
   },
   visibilitychange: follow,
