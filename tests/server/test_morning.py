@@ -78,10 +78,10 @@ def test_a_failure_is_marked_once_made_good_and_stays_until_then(crew, still_api
         "uptime-watch": True,
     }
     assert "made good" in still_api.get("/").text
-    assert "backup-check has not succeeded" in still_api.get("/").text
+    assert "backup-check failed, and" in still_api.get("/").text
     assert "Failed earlier" not in crew("report").out
     crew.home.db.execute(runs.update().values(finished_at=runs.c.finished_at - 3 * 86400))
-    assert "backup-check has not succeeded" in still_api.get("/").text
+    assert "backup-check failed, and" in still_api.get("/").text
     assert "backup-check: The check exited 1" in crew("report").out
 
 
@@ -186,7 +186,7 @@ def test_a_failed_script_needs_you_at_once_and_is_not_repeated_unasked(page, cre
     api.post("/api/jobs", json={"name": "sync", "script": "exit 3", "schedule": "@yearly"})
     run = api.post("/api/jobs/sync/run").json()["id"]
     page.goto("/")
-    expect(page.locator(".need")).to_contain_text("sync has not succeeded")
+    expect(page.locator(".need")).to_contain_text("sync failed, and")
     page.goto(f"/runs/{run}")
     press(page, "Resume")
     expect(page.locator(".ending .bad")).to_have_count(2)
@@ -205,6 +205,7 @@ def test_memory_is_edited_and_a_write_in_between_is_kept(page, crew):
     expect(page.locator(".prose li")).to_have_text(["Later.", "Mended."])
     press(page.locator("#version-1"), "Restore")
     expect(page.locator(".prose li")).to_have_text(["Old."])
+    expect(page.get_by_label("Memory, as plain text")).to_have_value("- Old.\n")
     [question] = page.questions
     assert "- Later." in question
 
@@ -248,7 +249,8 @@ def test_every_audit_row_and_every_card_can_be_reached(crew, still_api):
 
 def test_every_page_passes_axe_in_light_and_dark(asking, page, crew, api, model):
     furnish(crew.home)
-    model.follows(call("shell_exec", command="touch .made"))
+    wide = Say("|a" * 200 + "\n" + "|-" * 200, call("shell_exec", command="seq 200").calls)
+    model.follows(wide, call("shell_exec", command="touch .made"))
     run, card = start(api), cards.add(crew.home, title="Tidy")
     crew.run_with("waiting")
     paths = [link.get_attribute("href") for link in page.locator("nav a").all()]
@@ -256,5 +258,6 @@ def test_every_page_passes_axe_in_light_and_dark(asking, page, crew, api, model)
     for number, path in enumerate([*paths, "/new-job", "/jobs/uptime-watch", f"/runs/{run}", f"/board/{card.id}"]):
         page.emulate_media(color_scheme=("light", "dark")[number % 2])
         page.goto(path)
+        page.evaluate("document.querySelectorAll('.call').forEach((fold) => (fold.open = true))")
         faults += [(path, each["id"], each["nodes"][0]["html"]) for each in Axe().run(page).response["violations"]]
     assert not faults, faults

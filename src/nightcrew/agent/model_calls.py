@@ -193,9 +193,8 @@ def _give_up(session: Session, faults: dict[str, ModelError], begun: str) -> Out
     waits = [error.retry_after or min(max(down_for / 4, 5), LONGEST_PARK) for error in passing]
     if session.run.background and waits and down_for < LONGEST_OUTAGE and min(waits) < LONGEST_RESET:
         again = time.time() + min(waits)
-        return Parked(
-            f"{said.removesuffix('.')}. Trying again at {format_time(again, session.home.zone)}.", again, "model_error"
-        )
+        said = f"{said.removesuffix('.')}. Trying again at {format_time(again, session.home.zone)}."
+        return Parked(said, again, "model_error")
     if resets := [error.retry_after for error in passing if error.retry_after]:
         said += f" The limit resets in {format_duration(round(min(resets)))}."
     return Failed("model_error", said, begun or None)

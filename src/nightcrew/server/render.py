@@ -58,6 +58,7 @@ class _Markdown(MarkdownIt):
 _markdown = _Markdown("js-default", {"breaks": True}).disable("image")
 for _cell in ("th", "td"):  # their alignment would be an inline style, which the pages forbid
     _markdown.add_render_rule(f"{_cell}_open", lambda _, tokens, at, *rest: f"<{tokens[at].tag}>")
+_markdown.add_render_rule("table_open", lambda *_: '<table tabindex="0">')  # a wide one is scrolled by keys too
 
 
 def markdown(text: str) -> Markup:

@@ -38,6 +38,7 @@ async function show(text) {
   if (!content) return;
   document.title = fresh.title;
   page.dataset.refresh = content.dataset.refresh;
+  renewUntouched(content);
   const following = isAtEnd();
   const typed = unsent().map((field) => [field, field.form.id, field.value]);
   const places = new Map(deciders().map((group) => [group.dataset.decides, group.getBoundingClientRect().top]));
@@ -53,6 +54,18 @@ async function show(text) {
     kept.hidden = false;
     append(kept.querySelector("textarea"), value);
   }
+}
+
+// Morphing skips an editor, which must keep the version that its typist began from. Until then it follows the page.
+function renewUntouched(content) {
+  for (const form of page.querySelectorAll("form[id][data-call][hx-morph-skip]")) {
+    const fresh = content.querySelector(`#${form.id}`);
+    if (fresh && !form.matches(":focus-within") && !fieldsOf(form).some(isChanged)) form.replaceWith(fresh.cloneNode(true));
+  }
+}
+
+function fieldsOf(form) {
+  return [...form.elements].filter((field) => field.tagName !== "BUTTON");
 }
 
 function deciders() {
@@ -259,7 +272,7 @@ const listeners = {
     if (!event.target.dataset.call) return;
     event.preventDefault();
     if (event.target.querySelector("[aria-disabled]")) return;
-    act(event.target, [...event.target.elements].filter((field) => field.tagName !== "BUTTON"));
+    act(event.target, fieldsOf(event.target));
   },
   click(event) {
     const { target } = event;
