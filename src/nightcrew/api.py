@@ -122,8 +122,7 @@ def add_job(
     state, options = _home(home), _plain(options, *_JOB_OPTIONS)
     with _named_as_arguments():
         job = jobs.add(state, name=name, schedule=schedule, prompt=prompt, cwd=str(Path.cwd()), **options)
-    hook = {"webhook_url": webhooks.url(state, job), "webhook_secret": job.secret} if job.secret else {}
-    return jobs.describe(state, [job])[0] | hook
+    return jobs.describe(state, [job])[0] | webhooks.describe(state, job, secret=True)
 
 
 @overload

@@ -17,6 +17,7 @@ from nightcrew.config.settings import Config
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.locks import is_locked
 from nightcrew.store.database import Database
+from nightcrew.units import machine_zone
 from nightcrew.wakeup import CLUSTER_CHANNEL, Wakeup
 
 log = logging.getLogger(__name__)
@@ -66,9 +67,7 @@ class Home:
 
     @property
     def zone(self) -> ZoneInfo:
-        from tzlocal import get_localzone_name
-
-        return ZoneInfo(self.config.timezone or get_localzone_name() or "UTC")
+        return ZoneInfo(self.config.timezone or machine_zone())
 
     @property
     def url(self) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from codecs import BOM_UTF8
+from collections.abc import Sequence
 from pathlib import Path
 
 from nightcrew.errors import UsageError
@@ -115,3 +116,12 @@ def code(text: str, width: int = 80) -> str:
     """One line as Markdown's inline code, so that nothing in it is markup."""
     line = one_line(text.replace("`", "'"), width)
     return f"`{line}`" if line else ""
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
+    """How many characters, or lines, the two begin with alike."""
+    return len(os.path.commonprefix([one, other]))  # noqa: RUF071

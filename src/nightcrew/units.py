@@ -50,6 +50,12 @@ def parse_zone(name: str) -> ZoneInfo:
         raise UsageError(f"Unknown time zone '{name}'. {hint}") from None
 
 
+def machine_zone() -> str:
+    from tzlocal import get_localzone_name
+
+    return get_localzone_name() or "UTC"
+
+
 def wall_time(naive: datetime, zone: tzinfo) -> float:
     """When the zone's clocks first show `naive`; for a time that they skip, when they have jumped past it."""
     moment = naive.replace(tzinfo=zone, fold=0).timestamp()
@@ -84,6 +90,15 @@ def format_time(moment: float | None, zone: tzinfo) -> str:
 
 def to_nano(usd: float | Decimal) -> int:
     return round(Decimal(str(usd)) * NANO)
+
+
+def to_usd(nano: int | None) -> float | None:
+    """None is a price that is unknown."""
+    return None if nano is None else nano / NANO
+
+
+def format_usd(usd: float | None) -> str:
+    return format_cost(None if usd is None else to_nano(usd))
 
 
 def format_cost(nano: int | None) -> str:

@@ -1,6 +1,7 @@
 """Telling a hollow success: an answer after work of which nothing came."""
 
 from nightcrew.policy.acts import SHELL
+from nightcrew.policy.decision import line_changes
 from nightcrew.runs.entries import ModelReply, RequestedCall, ToolResult, UserMessage, every
 from nightcrew.runs.session import Session
 
@@ -29,8 +30,6 @@ def doubt(session: Session) -> str | None:
 
 def _would_change(session: Session, call: RequestedCall) -> bool:
     if call.name == SHELL and isinstance(call.args, dict) and isinstance(line := call.args.get("command"), str):
-        from nightcrew.policy.shell import acts_of
-
-        return any(act.changes for act in acts_of(line))
+        return line_changes(line)
     tool = session.tools.get(call.name)
     return tool is None or tool.effect != "read"

@@ -139,6 +139,12 @@ async def write(backend: Backend, path: str, data: bytes) -> None:
     await _on_file(backend, "write", _script(_WRITE, path, len(data)), stdin=data)
 
 
+async def own_script(backend: Backend, script: str, *arguments: str, stdin: bytes = b"") -> Completed:
+    """Run a script of our own, inside the walls that file tools have."""
+    argv = _script(script, *arguments)
+    return await backend.execute(argv, tag="file", timeout=COMMAND_TIMEOUT, stdin=stdin, limit=FILE_LIMIT)
+
+
 async def _on_file(
     backend: Backend, verb: str, argv: list[str], stdin: bytes = b"", limit: int = OUTPUT_LIMIT
 ) -> bytes:

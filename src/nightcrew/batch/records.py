@@ -11,7 +11,7 @@ from nightcrew.batch.tables import PARTIAL, batches, items
 from nightcrew.errors import NotFoundError
 from nightcrew.home import Home
 from nightcrew.runs.tables import runs
-from nightcrew.units import NANO, iso
+from nightcrew.units import iso, to_usd
 
 PAGE = 200
 PAGE_CHARACTERS = 2_000_000
@@ -134,6 +134,6 @@ def describe(home: Home, batch: Batch) -> dict[str, Any]:
         "input": batch.source,
         **({"doubts": batch.doubts} if batch.doubts else {}),
         "prompt": batch.spec["prompt"],
-        "cost_usd": None if counted.cost is None else counted.cost / NANO,
+        "cost_usd": to_usd(counted.cost),
         **{key: iso(getattr(batch, key), home.zone) for key in ("created_at", "finished_at")},
     }

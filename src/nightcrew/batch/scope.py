@@ -134,12 +134,11 @@ class BatchItems(Scope):
 
     def before_claim(self, run_id: str) -> bool:
         home, row = self.home, self._taken[run_id]
-        begun = run_records.newest(home, runs.c.id == run_id) if row["run_id"] else []
+        run = run_records.get_or_none(home, run_id) if row["run_id"] else None
         if cancelled := home.db.value(_CANCELLED, {"id": self.batch_id}):
             self._unbegun = iter(())
-        if not begun:
+        if not run:
             return not cancelled and not self._submit(row).finished and not self._spreads
-        run = begun[0]
         if run.finished and not cancelled and shared_fault(home, run):
             run = lifecycle.resume(home, run.id, background=self._spreads)
         ready = not run.finished and (run.cancel or run.is_due or (run.wake_at is None and run.status != "waiting"))
@@ -160,7 +159,7 @@ class BatchItems(Scope):
     def stopped(self, run_id: str, run: Run | None) -> None:
         alone, row = run_id in self._alone, self._taken.pop(run_id, None)
         self._alone.discard(run_id)
-        if not row or not (run := run or next(iter(run_records.newest(self.home, runs.c.id == run_id)), None)):
+        if not row or not (run := run or run_records.get_or_none(self.home, run_id)):
             return
         row = {**row, "run_id": run_id}
         if run.finished:

@@ -4,11 +4,10 @@ import logging
 import time
 
 from sqlalchemy import select
-from sqlalchemy.exc import OperationalError
 
 from nightcrew.board.cards import UNFINISHED, Card, cards, unfinished, where
-from nightcrew.errors import NightcrewError, StoreError
 from nightcrew.home import Home
+from nightcrew.jobs.slots import apart
 from nightcrew.runs import lifecycle
 from nightcrew.runs.feature import Feature
 from nightcrew.runs.origins import BoardCard
@@ -61,18 +60,16 @@ def advance(home: Home) -> float | None:
 
 def _start_alone(home: Home, card_id: str) -> None:
     """Whatever goes wrong is undone, and recorded against this card."""
-    try:
-        with home.db.savepoint():
-            for card in where(home, cards.c.id == card_id, cards.c.lane == "ready"):
-                if not unfinished(home, card):
-                    _start(home, card)
-    except (StoreError, OperationalError):
-        raise
-    except Exception as error:
-        known = isinstance(error, NightcrewError)
-        log.error("Card %s could not start: %s", card_id, error, exc_info=not known)
-        result = home.env.mask(str(error) if known else f"Internal error: {error!r}")
-        home.db.execute(cards.update().where(cards.c.id == card_id).values(lane="blocked", run_id=None, result=result))
+
+    def block(why: str) -> None:
+        log.error("Card %s could not start: %s", card_id, why)
+        blocked = {"lane": "blocked", "run_id": None, "result": home.env.mask(why)}
+        home.db.execute(cards.update().where(cards.c.id == card_id).values(blocked))
+
+    with apart(home, block):
+        for card in where(home, cards.c.id == card_id, cards.c.lane == "ready"):
+            if not unfinished(home, card):
+                _start(home, card)
 
 
 def _start(home: Home, card: Card) -> None:

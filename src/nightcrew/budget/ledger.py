@@ -134,6 +134,7 @@ _SPEND = select(
     func.sum(_days.unpriced_calls).label("unpriced_calls"),
 ).where(_WHOSE)
 _BY_DAY = select(_days.day, func.sum(_days.cost).label("cost")).where(_WHOSE, _days.day >= bindparam("first"))
+SUMS = func.sum(ledger.c.cost).label("cost"), (func.count() - func.count(ledger.c.cost)).label("unpriced")
 _OF_TREE = select(func.sum(ledger.c.cost)).where(ledger.c.root == bindparam("root"))
 
 
@@ -169,9 +170,8 @@ def spend_of_tree(home: Home, root: str | None) -> int:
 
 def spend_of_jobs(home: Home, job_ids: list[str], since: float) -> dict[str, float | None]:
     """In USD, or None where a call's price is unknown. A job that has spent nothing is left out."""
-    sums = func.sum(ledger.c.cost).label("cost"), (func.count() - func.count(ledger.c.cost)).label("unpriced")
     whose = ledger.c.job_id.in_(job_ids) if len(job_ids) < 1000 else ledger.c.job_id.is_not(None)
-    rows = home.db.rows(select(ledger.c.job_id, *sums).where(whose, ledger.c.at >= since).group_by(ledger.c.job_id))
+    rows = home.db.rows(select(ledger.c.job_id, *SUMS).where(whose, ledger.c.at >= since).group_by(ledger.c.job_id))
     return {row["job_id"]: None if row["unpriced"] else int(row["cost"]) / NANO for row in rows}
 
 

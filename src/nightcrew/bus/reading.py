@@ -12,7 +12,6 @@ from sqlalchemy import ColumnElement, bindparam, select
 from nightcrew.bus.mailboxes import FREE, GROUPS, READABLE, Message, messages, open_mailbox, waiting
 from nightcrew.home import Home
 from nightcrew.runs import lifecycle, owners, records
-from nightcrew.runs.tables import runs
 from nightcrew.runs.tools import as_text
 
 DRAIN_ROOM = 60_000  # what a model gets at once: below the size at which a result is cut, which would lose messages
@@ -83,7 +82,7 @@ def _reopened(home: Home, name: str | None) -> str:
 
 def _is_alive(home: Home, holder: str) -> bool:
     lifecycle.reap(home)
-    for run in records.newest(home, runs.c.id == holder):
+    if run := records.get_or_none(home, holder):
         root = records.get(home, run.root)
         return not (root.finished or (root.status == "interrupted" and root.wake_at is None))
     return owners.is_alive(home, holder)

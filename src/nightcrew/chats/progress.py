@@ -19,7 +19,7 @@ from nightcrew.runs import journal
 from nightcrew.runs.entries import ModelReply, ToolResult, TurnEnd
 from nightcrew.runs.follow import Follower
 from nightcrew.runs.tables import runs
-from nightcrew.runs.tools import as_text
+from nightcrew.runs.tools import first_argument
 from nightcrew.text import code
 from nightcrew.wakeup import sleep_until
 
@@ -39,8 +39,7 @@ class Turn:
         for run_id, entry in self._follower.read():
             if isinstance(entry, ModelReply):
                 for call in entry.calls:
-                    subject = next(iter(call.args.values()), "") if isinstance(call.args, dict) else ""
-                    self._calls[run_id, call.key] = f"{code(call.name)} {code(as_text(subject))}"
+                    self._calls[run_id, call.key] = f"{code(call.name)} {code(first_argument(call.args))}"
             elif isinstance(entry, ToolResult):
                 self._calls.pop((run_id, entry.key), None)
             elif isinstance(entry, TurnEnd):

@@ -8,7 +8,7 @@ from nightcrew.app import open_home
 from nightcrew.cli.common import Json, Limit, print_json, print_table, say, short_time
 from nightcrew.errors import unknown
 from nightcrew.policy import audit
-from nightcrew.runs.tools import as_text
+from nightcrew.runs.tools import first_argument
 from nightcrew.text import one_line
 
 app = typer.Typer()
@@ -40,7 +40,7 @@ def list_rows(
             row["client_id"],
             "yes" if row["gated"] else "no",
             row["outcome"] + (f" by {row['decided_by']}" if row["decided_by"] else ""),
-            f"{row['tool']}({one_line(as_text(next(iter(row['args'].values()), '')))})",
+            f"{row['tool']}({one_line(first_argument(row['args']))})",
         )
         for row in found
     ]

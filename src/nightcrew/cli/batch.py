@@ -29,7 +29,7 @@ from nightcrew.policy import approvals
 from nightcrew.runs import handover
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tools import as_text
-from nightcrew.text import clip, one_line
+from nightcrew.text import clip, counted, one_line
 from nightcrew.units import format_cost, iso
 
 SHOWN = 3
@@ -111,7 +111,7 @@ def _preview(planned: Plan, *, json: bool) -> None:
     for index, prompt in enumerate(prompts):
         attached = f", with the file {first[index]}" if planned.input.files else ""
         say(f"Item {index}{attached}:\n{clip(prompt, 2000)}\n")
-    say(f"{planned.total:,} item{'s' * (planned.total != 1)}. Nothing was run.")
+    say(f"{counted(planned.total, 'item')}. Nothing was run.")
 
 
 @app.command()
@@ -206,7 +206,7 @@ def _find(prefix: str | None) -> tuple[Home, Batch]:
 def _see_through(home: Home, batch: Batch, *, detach: bool, json: bool, drive: bool = True) -> None:
     if detach:
         return print_json(records.describe(home, batch)) if json else say(batch.id)
-    tell(f"Batch {batch.id}: {batch.total:,} item{'s' * (batch.total != 1)}, {batch.concurrency} at a time.")
+    tell(f"Batch {batch.id}: {counted(batch.total, 'item')}, {batch.concurrency} at a time.")
     work_then_report(
         _attend(home, batch, drive=drive, ask=not json), lambda: _report(home, records.get(home, batch.id), json=json)
     )

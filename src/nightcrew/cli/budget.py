@@ -8,13 +8,12 @@ from nightcrew.app import open_home
 from nightcrew.budget import accounts, ledger
 from nightcrew.budget.caps import NAMES, PER_CALL
 from nightcrew.cli.common import Json, print_json, print_table, tell, warn
-from nightcrew.cli.watch import usd_in_words
 from nightcrew.config.fields import InvalidError
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.ops import spending
 from nightcrew.policy import personas
-from nightcrew.units import format_cost, parse_since
+from nightcrew.units import format_cost, format_usd, parse_since
 
 BAR = 20
 app = typer.Typer()
@@ -51,7 +50,7 @@ def spend(
     rows = [
         (
             row["name"] or "(no job)",
-            usd_in_words(row["known_cost_usd"]) + " + unknown" * (row["cost_usd"] is None),
+            format_usd(row["known_cost_usd"]) + " + unknown" * (row["cost_usd"] is None),
             row["runs"],
         )
         for row in found
@@ -105,8 +104,8 @@ def _draw(budgets: dict[str | None, dict[str, Any]]) -> None:
         for key, spent in zip(NAMES, [*shown["spend"].values(), None], strict=True):
             cap = shown["budget"].get(key)
             if cap is not None or key != PER_CALL:
-                limit = None if cap is None else usd_in_words(cap) + ("" if shown["budget"]["hard_cap"] else " soft")
-                used = None if spent is None else usd_in_words(spent)
+                limit = None if cap is None else format_usd(cap) + ("" if shown["budget"]["hard_cap"] else " soft")
+                used = None if spent is None else format_usd(spent)
                 rows.append((persona or "(all)", NAMES[key], used, limit, _bar(spent, cap)))
     print_table(("persona", "period", "spent", "cap", "used"), rows)
     if unpriced := next(iter(budgets.values())).get("unpriced_calls"):

@@ -28,7 +28,6 @@ from nightcrew.runs.origins import Person
 from nightcrew.runs.records import Run
 from nightcrew.runs.scopes import Foreground
 from nightcrew.runs.spec import RunSpec
-from nightcrew.runs.tables import runs
 from nightcrew.units import format_cost
 
 POLL = 0.2
@@ -149,7 +148,7 @@ class Chat:
             lifecycle.cancel(self._home, self._id)
 
     def _run(self) -> Run | None:
-        return next(iter(records.newest(self._home, runs.c.id == self._id)), None)
+        return records.get_or_none(self._home, self._id)
 
     def _recall(self) -> None:
         """A person sees the last turns again. A pipe gets only what is new."""

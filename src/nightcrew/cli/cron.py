@@ -24,23 +24,21 @@ from nightcrew.cli.common import (
     warn,
 )
 from nightcrew.cli.job_files import open_home
-from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, Rehearse, switch, taking, text
-from nightcrew.cli.watch import usd_in_words
+from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, JobName, Rehearse, switch, taking, text
 from nightcrew.delivery.routes import parse_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
-from nightcrew.jobs import jobs
+from nightcrew.jobs import jobs, webhooks
 from nightcrew.jobs.jobs import Job
 from nightcrew.jobs.schedules import FORMS, parse_upcoming
 from nightcrew.runs import journal, lifecycle, owners, records
 from nightcrew.runs.executors import BuiltIn, Script
 from nightcrew.runs.tables import runs
-from nightcrew.units import format_duration, format_time, iso, parse_time, parse_zone
+from nightcrew.units import format_duration, format_time, format_usd, iso, parse_time, parse_zone
 
 app = typer.Typer()
 app.add_typer(job_files.app)
 app.add_typer(job_memory.app)
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A job's name or id.")]
 JOB_OPTIONS = {
     "name": text("NAME", "What the job is called."),
     "schedule": text("SCHEDULE", f"Such as {FORMS}."),
@@ -94,7 +92,7 @@ def add(
 
 @app.command()
 @taking(JOB_OPTIONS, OUTPUT, RUN_OPTIONS)
-def edit(job: Name, json: Json = False, **options: Any) -> None:
+def edit(job: JobName, json: Json = False, **options: Any) -> None:
     """Change the options that are given, and keep the rest. An empty value puts one back to its default."""
     if not options:
         raise UsageError("Nothing to change. Give an option, such as --schedule or --prompt.")
@@ -131,7 +129,7 @@ def _with_prompt(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def announce(home: Home, verb: str, job: Job, json: bool, *, saved: bool = True, secret: bool = False) -> None:
-    hook = _webhook(home, job, secret=secret)
+    hook = webhooks.describe(home, job, secret=secret)
     if json:
         print_json(jobs.describe(home, [job])[0] | hook)
     else:
@@ -143,14 +141,6 @@ def announce(home: Home, verb: str, job: Job, json: bool, *, saved: bool = True,
             print_fields({"Next": upcoming, "URL": hook.get("webhook_url"), "Secret": hook.get("webhook_secret")})
     if saved and job.status == "active" and not owners.daemon_runs(home):
         warn("No daemon is running, so nothing fires yet. Start one with `nightcrew daemon start`.")
-
-
-def _webhook(home: Home, job: Job, *, secret: bool) -> dict[str, Any]:
-    if not job.secret:
-        return {}
-    from nightcrew.jobs.webhooks import url
-
-    return {"webhook_url": url(home, job)} | ({"webhook_secret": job.secret} if secret else {})
 
 
 def _in_words(job: Job) -> str:
@@ -185,7 +175,7 @@ def list_jobs(json: Json = False) -> None:
             job["status"],
             job["last_run"] and f"{short_time(job['last_run'])} {job['last_status']}",
             short_time(job["next_run"]),
-            usd_in_words(job["cost_30d_usd"]),
+            format_usd(job["cost_30d_usd"]),
         )
         for job in described
     ]
@@ -197,12 +187,12 @@ def list_jobs(json: Json = False) -> None:
 
 
 @app.command()
-def show(name: Name, json: Json = False) -> None:
+def show(name: JobName, json: Json = False) -> None:
     """Show one job."""
     home = open_home()
     job = jobs.find(home, name)
     [described] = jobs.describe(home, [job])
-    described |= _webhook(home, job, secret=False)
+    described |= webhooks.describe(home, job, secret=False)
     if json:
         return print_json(described)
     with suppress(UsageError):  # a schedule that no longer parses is shown as it is stored
@@ -211,14 +201,14 @@ def show(name: Name, json: Json = False) -> None:
         {key: value for key, value in described.items() if value and key not in ("persona_copy", "webhook")}
         | {key: "\n".join(value) or "none" for key, value in described.items() if isinstance(value, list)}
         | {key: format_duration(described[key]) for key in ("grace", "jitter", "timeout") if described.get(key)}
-        | {"cost_30d_usd": usd_in_words(described["cost_30d_usd"])}
+        | {"cost_30d_usd": format_usd(described["cost_30d_usd"])}
         | {key: short_time(described[key]) for key in ("until", "last_run", "next_run")}
     )
 
 
 @app.command("run")
 def run_now(
-    name: Name,
+    name: JobName,
     rehearse: Rehearse = False,
     detach: Annotated[bool, typer.Option("--detach", help="Let it work in the background.")] = False,
     json: Json = False,
@@ -231,7 +221,7 @@ def run_now(
 
 
 @app.command()
-def pause(name: Name, json: Json = False) -> None:
+def pause(name: JobName, json: Json = False) -> None:
     """Stop a job from firing."""
     home = open_home()
     before = jobs.open_runs(home, jobs.find(home, name).id)
@@ -247,14 +237,14 @@ def pause(name: Name, json: Json = False) -> None:
 
 
 @app.command()
-def resume(name: Name, json: Json = False) -> None:
+def resume(name: JobName, json: Json = False) -> None:
     """Let a paused job fire again, from its next due time."""
     home = open_home()
     announce(home, "Resumed", jobs.resume(home, name), json)
 
 
 @app.command()
-def remove(name: Name, json: Json = False) -> None:
+def remove(name: JobName, json: Json = False) -> None:
     """Delete a job, and cancel its open runs. Its past runs stay."""
     home = open_home()
     [described] = jobs.describe(home, [jobs.find(home, name)])
@@ -266,7 +256,7 @@ def remove(name: Name, json: Json = False) -> None:
 
 
 @app.command()
-def logs(name: Name, limit: Limit = 3, json: Json = False) -> None:
+def logs(name: JobName, limit: Limit = 3, json: Json = False) -> None:
     """Print the journals of a job's latest runs."""
     from nightcrew.cli.runs import print_entry, print_runs, runs_of_job
 

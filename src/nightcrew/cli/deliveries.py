@@ -17,6 +17,7 @@ from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
 from nightcrew.jobs import rerouting
 from nightcrew.runs.spec import RunSpec
+from nightcrew.store.database import in_pages
 
 app = typer.Typer()
 channels = typer.Typer()
@@ -63,7 +64,7 @@ def dismiss(
 
 
 def _by_id(home: Home, ids: list[str]) -> list[dict[str, Any]]:
-    pages = (ids[start : start + outbox.ROWS_A_STEP] for start in reversed(range(0, len(ids), outbox.ROWS_A_STEP)))
+    pages = in_pages(reversed(ids), outbox.ROWS_A_STEP)
     return [found for page in pages for found in outbox.deliveries(home, outbox.outbox.c.id.in_(page))]
 
 

@@ -6,17 +6,17 @@ import typer
 
 from nightcrew.cli.common import Json, Limit, print_json, print_table, say, tell, text_or_stdin
 from nightcrew.cli.job_files import open_home
+from nightcrew.cli.options import JobName
 from nightcrew.errors import UsageError
 from nightcrew.jobs import items, jobs, state
 from nightcrew.jobs.tables import items as source_items
 
 app = typer.Typer()
-Name = Annotated[str, typer.Argument(metavar="NAME", help="A job's name or id.")]
 
 
 @app.command("state")
 def job_state(
-    name: Name,
+    name: JobName,
     text: Annotated[str | None, typer.Option("--set", metavar="TEXT", help="Replace it; - reads stdin.")] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Empty it.")] = False,
     json: Json = False,
@@ -36,7 +36,7 @@ def job_state(
 
 @app.command("items")
 def list_items(
-    name: Name,
+    name: JobName,
     retry: Annotated[bool, typer.Option("--retry", help="Try those that were set aside again.")] = False,
     dismiss: Annotated[bool, typer.Option("--dismiss", help="Count those that were set aside as seen.")] = False,
     limit: Limit = 50,

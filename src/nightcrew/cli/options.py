@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import wraps
 from typing import Annotated, Any, TypeVar
 
-from typer import Option
+from typer import Argument, Option
 
 from nightcrew.config.fields import InvalidError
 from nightcrew.errors import UsageError
@@ -49,6 +49,8 @@ RUN_OPTIONS = {
     "max_cost": text("USD", "The most that the run and its subagents may spend."),
     "check": text("COMMAND", "The run succeeds only if this then exits 0. It gets the answer on stdin."),
 }
+JobName = Annotated[str, Argument(metavar="NAME", help="A job's name or id.")]
+RunId = Annotated[str, Argument(metavar="ID", help="A run's id, or the start of it.")]
 Rehearse = Annotated[
     bool, Option("--rehearse", help="Try it on a throwaway copy of the workdir, and send and save nothing.")
 ]

@@ -6,7 +6,7 @@ from nightcrew.cli.common import tell
 from nightcrew.home import Home
 from nightcrew.runs.records import Run
 from nightcrew.text import one_line
-from nightcrew.units import format_cost, to_nano
+from nightcrew.units import format_usd
 from nightcrew.workdirs import changes
 
 DIFF_LINES = 200
@@ -37,8 +37,8 @@ def _section(title: str, lines: list[str]) -> None:
 def _cost(found: dict[str, Any]) -> str:
     if found["cost_usd"] is None:
         return "Unknown, since the model has no price."
-    once = f"{format_cost(to_nano(found['cost_usd']))} a run"
+    once = f"{format_usd(found['cost_usd'])} a run"
     if found["monthly_cost_usd"] is None:
-        return f"{once}, and {format_cost(to_nano(found['cost_usd'] * 30))} a month if it ran daily."
-    month = format_cost(to_nano(found["monthly_cost_usd"]))
+        return f"{once}, and {format_usd(found['cost_usd'] * 30)} a month if it ran daily."
+    month = format_usd(found["monthly_cost_usd"])
     return f"{once}, and {month} for the {found['runs_a_month']:,} runs of the next 30 days."

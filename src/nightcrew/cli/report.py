@@ -11,7 +11,7 @@ from nightcrew.ops import report as morning
 from nightcrew.policy.approvals import QUESTION
 from nightcrew.runs.owners import enclosing_run
 from nightcrew.text import one_line
-from nightcrew.units import format_cost, parse_since, to_nano
+from nightcrew.units import format_usd, parse_since
 
 LINES = 20
 
@@ -66,7 +66,7 @@ def _counts(counts: dict[str, int]) -> str:
 
 
 def _cost(page: dict[str, Any]) -> str:
-    known = format_cost(to_nano(page["known_cost_usd"]))
+    known = format_usd(page["known_cost_usd"])
     return f"{known}, and calls whose price is unknown" if page["cost_usd"] is None else known
 
 

@@ -8,6 +8,7 @@ import typer
 
 from nightcrew.app import open_home
 from nightcrew.cli.common import Json, print_json, print_table, say
+from nightcrew.cli.options import RunId
 from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
 from nightcrew.runs import attachments, blobs, records
@@ -15,7 +16,7 @@ from nightcrew.runs.blobs import Blob
 
 
 def files(
-    run_id: Annotated[str, typer.Argument(metavar="ID", help="A run's id, or the start of it.")],
+    run_id: RunId,
     to: Annotated[Path | None, typer.Option(metavar="DIR", help="Save them in this folder.")] = None,
     json: Json = False,
 ) -> None:

@@ -22,7 +22,7 @@ from nightcrew.cli.common import (
     tell,
     text_or_stdin,
 )
-from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, Rehearse, taking, text
+from nightcrew.cli.options import OUTPUT, RUN_OPTIONS, Rehearse, RunId, taking, text
 from nightcrew.cli.run import Detach, report, see_through
 from nightcrew.cli.run_files import files
 from nightcrew.cli.watch import Typewriter, delivery_in_words, log_lines, status_in_words, tree_in_words, usage_in_words
@@ -44,7 +44,6 @@ from nightcrew.units import format_cost, format_time, iso, parse_duration
 
 CANCEL_PATIENCE = 15.0
 app = typer.Typer()
-RunId = Annotated[str, typer.Argument(metavar="ID", help="A run's id, or the start of it.")]
 
 
 @app.command("list")

@@ -25,9 +25,9 @@ from nightcrew.runs.entries import (
 )
 from nightcrew.runs.follow import Follower, Words
 from nightcrew.runs.records import Run
-from nightcrew.runs.tools import as_text
-from nightcrew.text import one_line, visible
-from nightcrew.units import format_cost, to_nano
+from nightcrew.runs.tools import as_text, first_argument
+from nightcrew.text import counted, one_line, visible
+from nightcrew.units import format_cost, format_usd
 
 
 class Typewriter:
@@ -162,8 +162,7 @@ def progress_lines(entry: Entry) -> list[str]:
 
 
 def call_in_words(call: RequestedCall) -> str:
-    main = next(iter(call.args.values()), "") if isinstance(call.args, dict) else call.args
-    return f"{call.name}({one_line(as_text(main))})"
+    return f"{call.name}({one_line(first_argument(call.args))})"
 
 
 def log_lines(entry: Entry) -> list[str]:
@@ -185,25 +184,18 @@ def status_in_words(status: str, reason: str | None) -> str:
     return f"{status} ({reason})" if reason else status
 
 
-def usage_in_words(run: Run, described: dict[str, Any] | None = None) -> str:
-    """Given the run's JSON, this adds what its subagents spent."""
-    calls = f"{run.tool_calls} tool call{'s' * (run.tool_calls != 1)}" + (
-        f" ({run.tool_errors} failed)" if run.tool_errors else ""
-    )
+def usage_in_words(run: Run, described: dict[str, Any]) -> str:
+    calls = counted(run.tool_calls, "tool call") + (f" ({run.tool_errors} failed)" if run.tool_errors else "")
     own = f"{run.elapsed:.1f}s, {calls}, {run.input_tokens + run.output_tokens:,} tokens, {format_cost(run.cost)}"
-    if described and (count := len(list(walk(described["subagents"])))):
-        return f"{own}; {usd_in_words(described['total_cost_usd'])} with {count} subagent{'s' * (count != 1)}"
+    if count := len(list(walk(described["subagents"]))):
+        return f"{own}; {format_usd(described['total_cost_usd'])} with {counted(count, 'subagent')}"
     return own
-
-
-def usd_in_words(usd: float | None) -> str:
-    return format_cost(None if usd is None else to_nano(usd))
 
 
 def tree_in_words(described: dict[str, Any]) -> str:
     return "\n".join(
         f"{lead} {child['id'][:8]}  {status_in_words(child['status'], child['reason'])}  "
-        f"{usd_in_words(child['cost_usd'])}  {child['backend']}  {one_line(child['prompt'], 50)}"
+        f"{format_usd(child['cost_usd'])}  {child['backend']}  {one_line(child['prompt'], 50)}"
         for lead, child in walk(described["subagents"])
     )
 

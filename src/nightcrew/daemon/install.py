@@ -13,7 +13,7 @@ from nightcrew.config.fields import VARIABLE
 from nightcrew.home import Home
 from nightcrew.runs import owners
 from nightcrew.system import STOP_SECONDS, Service, inherited, name_for, run, systemd
-from nightcrew.text import read_text, replace_file
+from nightcrew.text import replace_file
 
 
 @dataclass
@@ -96,9 +96,7 @@ def _typed(commands: list[list[str]]) -> str:
 def _set_only_in_this_shell(home: Home) -> list[str]:
     from dotenv import dotenv_values
 
-    config, dotenv = (
-        read_text(path) if path.exists() else "" for path in (home.path / "config.yaml", home.path / ".env")
-    )
+    config, dotenv = home.texts
     wanted = {*VARIABLE.findall(config), *(name for names in PROVIDER_KEYS.values() for name in names)}
     saved = {name for name, value in dotenv_values(stream=StringIO(dotenv)).items() if value}
     return sorted(wanted & os.environ.keys() - saved - {"HOME", "PATH", "USER"})

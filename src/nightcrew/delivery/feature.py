@@ -18,6 +18,7 @@ from nightcrew.runs.scope import Scope
 from nightcrew.runs.session import Session
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
+from nightcrew.store.database import in_pages
 from nightcrew.text import clip
 
 QUIET = "If there is nothing worth telling the user, answer with just [SILENT], and nothing is sent."
@@ -58,11 +59,10 @@ class Delivery(Feature):
         outbox.post(home, [Route.of(run.reply_to)], message, kind=kind, run_id=run.id, suppressed=empty)
 
     def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
-        ids = list(described)
         for run in described.values():
             run["deliveries"] = []
-        for start in range(0, len(ids), 500):
-            for delivery in reversed(outbox.deliveries(home, outbox.outbox.c.run_id.in_(ids[start : start + 500]))):
+        for ids in in_pages(described):
+            for delivery in reversed(outbox.deliveries(home, outbox.outbox.c.run_id.in_(ids))):
                 described[delivery["run_id"]]["deliveries"].append(delivery)
 
     def beside(self, scope: Scope) -> AbstractAsyncContextManager[object]:

@@ -23,6 +23,7 @@ from nightcrew.runs import owners, records
 from nightcrew.runs.blobs import Blob
 from nightcrew.runs.feature import features
 from nightcrew.runs.records import Run
+from nightcrew.runs.scope import Scope
 from nightcrew.runs.spec import this_machine
 from nightcrew.store.group_commit import in_shared_commit
 
@@ -30,7 +31,6 @@ LONGEST_PAUSE = 300.0
 LONGEST_ASKED_WAIT = 3600.0  # some services put a timestamp where the seconds belong
 MOST_ATTEMPTS = 900  # three days, at the longest pause
 EDIT_ATTEMPTS = 6  # few, since later messages wait behind it
-FOREGROUND_PATIENCE = 10.0
 log = logging.getLogger(__name__)
 
 
@@ -65,7 +65,7 @@ class Sender:
             self._stopping = True
             await asyncio.wait([looking, *self._sending.values()])
 
-    async def flush(self, patience: float = FOREGROUND_PATIENCE) -> None:
+    async def flush(self, patience: float = Scope.patience) -> None:
         """Send until nothing is pending, or nothing could be sent for `patience` seconds."""
         self._last_sent = time.time()
         while (again := self._start_due()) is not None or self._sending:

@@ -18,7 +18,7 @@ from nightcrew.runs.entries import GatePassed, TurnEnd, UserMessage
 from nightcrew.runs.origins import JobSlot
 from nightcrew.runs.records import Run
 from nightcrew.runs.tables import runs
-from nightcrew.text import clip, one_line
+from nightcrew.text import clip, counted, one_line
 from nightcrew.units import format_time
 
 FIRST_PAUSE, LONGEST_PAUSE = 5.0, 600.0
@@ -97,7 +97,7 @@ def _take_stock(home: Home, job: Job, run: Run) -> None:
         return _count_failure(home, job, run)
     output, now = "" if is_silent(run) else run.output or "", time.time()
     if job.failures:
-        _alert(home, job, run, "recovery", f"Job {job.name} has recovered, after {_failures(job.failures)}.")
+        _alert(home, job, run, "recovery", f"Job {job.name} has recovered, after {counted(job.failures, 'failure')}.")
     said = {"last_output": clip(output, KEPT_OUTPUT)} if output else {}
     began = now if job.conversation == run.id else run.started_at
     jobs.change(home, job, failures=0, alerted_at=None, succeeded_at=began, **said)
@@ -117,7 +117,7 @@ def _count_failure(home: Home, job: Job, run: Run) -> None:
     job, now = jobs.change(home, job, failures=job.failures + 1), time.time()
     if job.alerted_at is None or abs(now - job.alerted_at) > REMIND_AFTER:
         jobs.change(home, job, alerted_at=now)
-        news = "failed" if job.failures == 1 else f"is still failing, with {_failures(job.failures)} in a row"
+        news = "failed" if job.failures == 1 else f"is still failing, with {counted(job.failures, 'failure')} in a row"
         text = f"Job {job.name} {news} ({run.reason}): {clip(run.error or '', 1500)}"
         when = format_time(now, job.zone)  # after an outage of the channel, it may arrive after the recovery notice
         _alert(home, job, run, "alert", f"{text}\n\nThat was on {when}. See `nightcrew runs show {run.id}`.")
@@ -133,11 +133,4 @@ def _tell_of_set_aside(home: Home, job: Job, run: Run, titles: list[str]) -> Non
 
 
 def _alert(home: Home, job: Job, run: Run, kind: str, text: str) -> None:
-    spec = job.spec
-    routes = resolve_routes(spec.on_failure or spec.run.output, spec.run)
-    wanted = [route for route in routes if spec.on_failure or route.kind == "notify"]
-    outbox.post(home, wanted, about(run, kind, text), kind=kind, run_id=run.id)
-
-
-def _failures(number: int) -> str:
-    return f"{number:,} failure{'s' * (number != 1)}"
+    outbox.post(home, job.spec.alert_routes, about(run, kind, text), kind=kind, run_id=run.id)

@@ -5,7 +5,6 @@ Only what is still to come is moved, and no record of the past: it may be the ne
 
 import logging
 import time
-from itertools import islice
 
 from sqlalchemy import func, select
 
@@ -15,6 +14,7 @@ from nightcrew.home import Home
 from nightcrew.jobs import jobs, timer
 from nightcrew.jobs.tables import jobs as table
 from nightcrew.runs.tables import runs
+from nightcrew.store.database import in_pages
 from nightcrew.store.schema import metadata
 from nightcrew.units import format_duration
 
@@ -55,8 +55,7 @@ def rewind(home: Home, now: float) -> None:
         home.db.execute(column.table.update().where(column > now).values({column: now}))
     written_off = select(runs.c.job_id).where(runs.c.created_at > now, runs.c.reason == "missed")
     put_off = (table.c.next_at > now) | ((table.c.status == "done") & table.c.id.in_(written_off))
-    ids = iter(home.db.values(select(table.c.id).where(put_off)))
-    while step := list(islice(ids, STEP)):
+    for step in in_pages(home.db.values(select(table.c.id).where(put_off)), STEP):
         with home.db.write():
             for job in jobs.where(home, table.c.id.in_(step), put_off):
                 try:

@@ -13,7 +13,6 @@ from nightcrew.runs import lifecycle, records
 from nightcrew.runs.entries import UserMessage
 from nightcrew.runs.outcome import Outcome
 from nightcrew.runs.records import Run
-from nightcrew.runs.tables import runs
 from nightcrew.units import format_time
 
 
@@ -46,7 +45,7 @@ def attended(home: Home) -> list[str]:
 
 def come_back(home: Home, job: Job, key: str, due: float, *, attended: bool) -> bool:
     """Queue a task as its conversation's next message. False if it has none, or that has been pruned."""
-    if not job.conversation or not records.newest(home, runs.c.id == job.conversation):
+    if not job.conversation or not records.get_or_none(home, job.conversation):
         return False
     if any(message.job == job.id for message in lifecycle.waiting_messages(home, job.conversation)):
         slots.skip(home, job, key, due, Outcome("skipped", "overlap", "The chat had not yet got to the slot before."))

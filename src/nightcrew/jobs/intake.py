@@ -17,6 +17,7 @@ from nightcrew.jobs.sources import Item, Look
 from nightcrew.jobs.spec import JobSpec, open_source
 from nightcrew.jobs.tables import item_blobs, items, jobs, watches
 from nightcrew.runs import blobs
+from nightcrew.store.database import in_pages
 from nightcrew.text import clip
 
 ITEM_TEXT = 1_000_000
@@ -137,10 +138,10 @@ class Intake:
                     home.db.execute(item_blobs.insert(), {"item": item_id, "sha256": sha256})
 
     def _note(self, keys: Iterable[str], status: str) -> None:
-        hashed, row = list(set(map(_hashed, keys))), {"job_id": self._whose["job_id"], "status": status}
-        for start in range(0, len(hashed), 5000):
+        row = {"job_id": self._whose["job_id"], "status": status}
+        for hashed in in_pages(set(map(_hashed, keys)), 5000):
             with self._home.db.write():
-                if unknown := self._unknown(hashed[start : start + 5000]):
+                if unknown := self._unknown(hashed):
                     self._home.db.execute(items.insert(), [row | {"key": key} for key in unknown])
 
     def _unknown(self, keys: list[str]) -> list[str]:

@@ -12,21 +12,19 @@ from nightcrew.runs.session import Session
 SETUP = 'export NIGHTCREW_ATTACH="$NIGHTCREW_SCRATCH/attach"; (umask 077; mkdir -p "$NIGHTCREW_ATTACH")'
 _PUT = f'{SETUP}; cat >"$NIGHTCREW_ATTACH/$1"'
 _LIST = 'exec find -L "$NIGHTCREW_SCRATCH/attach" -type f -print0'
-_LIST_BYTES = 1_000_000
 
 
 async def hand_over(session: Session) -> None:
     """Put the files of the job before in the folder."""
     for file in session.spec.origin.files if isinstance(session.spec.origin, JobSlot) else ():
-        argv, data = ["sh", "-c", _PUT, "sh", file.name], blobs.read(session.home, file)
-        done = await backend_of(session).execute(argv, tag="file", timeout=shell.COMMAND_TIMEOUT, stdin=data)
+        done = await shell.own_script(backend_of(session), _PUT, file.name, stdin=blobs.read(session.home, file))
         if done.exit_code != 0:
             raise Failed("script", f"{file.name} could not be handed to the script: {done.stderr}")
 
 
 async def collect(session: Session, output: str) -> None:
     backend = backend_of(session)
-    listed = await backend.execute(["sh", "-c", _LIST], tag="file", timeout=shell.COMMAND_TIMEOUT, limit=_LIST_BYTES)
+    listed = await shell.own_script(backend, _LIST)
     try:
         for path in sorted(filter(None, bytes(listed.stdout).decode(errors="replace").split("\0"))):
             attachments.attach(session, await shell.read_large(backend, path, SIZE_LIMIT), path)

@@ -17,6 +17,7 @@ from nightcrew.errors import ConflictError, NightcrewError, StoreError, UsageErr
 from nightcrew.home import Home
 from nightcrew.jobs import jobs
 from nightcrew.jobs.jobs import Job
+from nightcrew.policy.decision import line_changes
 from nightcrew.runs import journal, lifecycle
 from nightcrew.runs.entries import BusDrained, ModelReply, RequestedCall, ToolResult
 from nightcrew.runs.feature import toolbox
@@ -45,7 +46,7 @@ def apart(home: Home, on_fault: Callable[[str], object]) -> Iterator[None]:
     except NightcrewError as error:
         on_fault(str(error))
     except Exception as error:
-        log.exception("A job met a fault in nightcrew.")
+        log.exception("A fault in nightcrew.")
         on_fault(f"Internal error: {error!r}")
 
 
@@ -138,9 +139,7 @@ def _is_stale(home: Home, run: Run) -> bool:
 
 
 def _only_reads(call: RequestedCall) -> bool:
-    from nightcrew.policy.shell import acts_of
-
     match call:
         case RequestedCall(name="shell_exec", args={"command": str(line)}):
-            return not any(act.changes or act.opaque for act in acts_of(line))
+            return not line_changes(line)
     return False

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from nightcrew.config.environment import MASK
 from nightcrew.config.fields import Count, Seconds, Strict, Zone, parse
-from nightcrew.delivery.routes import check_routes, resolve_routes
+from nightcrew.delivery.routes import Route, check_routes, resolve_routes
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.jobs.sources import Source, Watch, parse_source
@@ -43,6 +43,12 @@ class JobSpec(Strict):
     @property
     def leader(self) -> str | None:
         return self.after or self.after_failure
+
+    @property
+    def alert_routes(self) -> list[Route]:
+        """Those of --on-failure, or else the job's own `notify` routes."""
+        routes = resolve_routes(self.on_failure or self.run.output, self.run)
+        return [route for route in routes if self.on_failure or route.kind == "notify"]
 
     @property
     def ends_at(self) -> float:

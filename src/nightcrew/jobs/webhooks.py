@@ -6,6 +6,7 @@ import json
 import os
 import re
 import time
+from typing import Any
 from urllib.parse import parse_qs, quote
 
 from nightcrew.errors import ConflictError, UsageError
@@ -14,7 +15,6 @@ from nightcrew.jobs import jobs, slots
 from nightcrew.jobs.jobs import Job
 from nightcrew.runs import lifecycle, records
 from nightcrew.runs.records import Run
-from nightcrew.runs.tables import runs
 
 BODY_LIMIT = 1_000_000
 # curl calls whatever it sends a form, so the body must look like one too.
@@ -23,6 +23,13 @@ _FORM = re.compile(r"[\w.%+~*\[\]-]+=[^\s&]*(&[\w.%+~*\[\]-]+=[^\s&]*)*")
 
 def url(home: Home, job: Job) -> str:
     return f"{home.url}/hooks/{quote(job.name)}"
+
+
+def describe(home: Home, job: Job, *, secret: bool) -> dict[str, Any]:
+    """What a webhook adds to its job's JSON."""
+    if not job.secret:
+        return {}
+    return {"webhook_url": url(home, job)} | ({"webhook_secret": job.secret} if secret else {})
 
 
 def admits(job: Job, body: bytes, *, bearer: str = "", signature: str = "") -> bool:
@@ -53,8 +60,8 @@ def trigger(home: Home, name: str, body: str, key: str | None = None, event: str
         if not job.spec.webhook:
             raise UsageError(f"Job '{job.name}' has no webhook. Give it one with `nightcrew cron edit --webhook`.")
         key = f"job {job.id} call {key or os.urandom(16).hex()}"
-        if earlier := records.newest(home, runs.c.id == lifecycle.id_for(key)):
-            return earlier[0]
+        if earlier := records.get_or_none(home, lifecycle.id_for(key)):
+            return earlier
         if job.status != "active" or now > job.spec.ends_at:
             raise ConflictError(f"Job '{job.name}' is {'paused' if job.status == 'paused' else 'done'}.")
         event = re.sub(r"[^\w .:/-]", "", event)[:100]  # it stands in the mark around the body

@@ -22,12 +22,11 @@ from nightcrew.config.settings import Model
 from nightcrew.models import faults, wire
 from nightcrew.models.connections import Connections, Exchange, exchange
 from nightcrew.models.ollama import Ollama
-from nightcrew.models.request import ModelError, OnText, Reply, Request
+from nightcrew.models.request import ASSUMED_WINDOW, ModelError, OnText, Reply, Request
 from nightcrew.runs.entries import Usage
 from nightcrew.text import one_line
 from nightcrew.units import format_duration, to_nano
 
-ASSUMED_WINDOW = 128_000
 SEATS = 100  # requests at once on one connection pool, which scans all its connections for each
 _LONG_CACHE = re.compile(r"'12?h'")
 _PRIVATE_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".ts.net")

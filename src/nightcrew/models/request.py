@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol
 from nightcrew.errors import NightcrewError
 from nightcrew.runs.entries import Usage
 
+ASSUMED_WINDOW = 128_000  # in tokens, for a model whose own is not known
 OnText = Callable[[str], None] | None
 
 

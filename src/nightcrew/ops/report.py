@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, case, func, or_, select
 
 from nightcrew.board import cards
 from nightcrew.budget import meter
-from nightcrew.budget.ledger import ledger
+from nightcrew.budget.ledger import SUMS, ledger
 from nightcrew.delivery import outbox
 from nightcrew.home import Home
 from nightcrew.jobs import items, rerouting
@@ -121,7 +121,6 @@ def _problems(home: Home, since: float) -> list[dict[str, Any]]:
 
 
 def _cost(home: Home, since: float) -> dict[str, Any]:
-    query = select(func.sum(ledger.c.cost).label("known"), (func.count() - func.count(ledger.c.cost)).label("unpriced"))
-    [total] = home.db.rows(query.where(ledger.c.at >= since))
-    known = int(total["known"] or 0) / NANO
+    [total] = home.db.rows(select(*SUMS).where(ledger.c.at >= since))
+    known = int(total["cost"] or 0) / NANO
     return {"cost_usd": None if total["unpriced"] else known, "known_cost_usd": known}

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from sqlalchemy import ColumnElement, RowMapping, func, select
 
-from nightcrew.budget.ledger import ledger
+from nightcrew.budget.ledger import SUMS, ledger
 from nightcrew.home import Home
 from nightcrew.jobs.tables import jobs
 from nightcrew.units import NANO
@@ -23,8 +23,7 @@ _KEYS: dict[By, ColumnElement[Any]] = {
 def spend(home: Home, by: By, since: float) -> list[dict[str, Any]]:
     """The dearest first, or the days in order. A subagent counts with its parent's run, and no job is named None."""
     key = _KEYS[by]
-    sums = func.sum(ledger.c.cost).label("cost"), (func.count() - func.count(ledger.c.cost)).label("unpriced")
-    query = select(key.label("name"), ledger.c.root, *sums).outerjoin_from(ledger, jobs, jobs.c.id == ledger.c.job_id)
+    query = select(key.label("name"), ledger.c.root, *SUMS).outerjoin_from(ledger, jobs, jobs.c.id == ledger.c.job_id)
     groups: dict[str | None, list[RowMapping]] = defaultdict(list)
     zone = home.zone
     for row in home.db.rows(query.where(ledger.c.at >= since).group_by(key, ledger.c.root)):

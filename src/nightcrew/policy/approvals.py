@@ -18,7 +18,7 @@ from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.runs import dispatch, lifecycle, records
 from nightcrew.runs.records import Run
 from nightcrew.runs.tables import partial_index, run_key, runs
-from nightcrew.runs.tools import as_text
+from nightcrew.runs.tools import first_argument
 from nightcrew.store.schema import Time, metadata
 from nightcrew.text import clip, one_line
 from nightcrew.units import iso
@@ -167,7 +167,7 @@ def enqueue(
     patterns: Sequence[str] = (),
 ) -> Approval:
     """Queue a call or a question, or return its entry as it now stands. `notices.tell` makes it known."""
-    main = as_text(next(iter(args.values()), "")) if summary is None else summary
+    main = first_argument(args) if summary is None else summary
     told = home.env.mask({"tool": tool, "args": args, "subject": main if subject is None else subject, "why": why})
     approval_id = lifecycle.id_for(json.dumps([run.id, key, tool, told["args"]], sort_keys=True))
     with home.db.write():

@@ -14,7 +14,7 @@ from nightcrew.policy.acts import HOLE, READ, SHELL, WRITES, Act, Command, FileU
 from nightcrew.policy.personas import Persona
 from nightcrew.policy.rules import Rule, read_rules
 from nightcrew.runs.session import Session
-from nightcrew.runs.tools import as_text, main_argument
+from nightcrew.runs.tools import as_text, first_argument, main_argument
 from nightcrew.text import one_line
 
 # They write, but only to end the run or to mark its own mail as read.
@@ -113,7 +113,7 @@ def subject_of(session: Session, name: str, args: dict[str, Any]) -> str:
     if key := {SHELL: "command", **dict.fromkeys((READ, *WRITES), "path")}.get(name):
         return as_text(args.get(key, ""))
     tool = session.tools.get(name)
-    return main_argument(tool, args) if tool else as_text(next(iter(args.values()), ""))
+    return main_argument(tool, args) if tool else first_argument(args)
 
 
 async def judge(session: Session, rights: Rights, name: str, args: dict[str, Any], changes: bool) -> Verdict:
@@ -154,6 +154,11 @@ def _patterns(asking: Sequence[Act]) -> list[str]:
         for act in asking
     ]
     return list(dict.fromkeys(filter(None, found))) if all(found) else []
+
+
+def line_changes(line: str) -> bool:
+    """Whether a shell line may change anything. One that cannot be read may."""
+    return any(act.changes for act in _acts_of(SHELL, line, {}, changes=True))
 
 
 def _acts_of(name: str, subject: str, args: dict[str, Any], changes: bool) -> list[Act]:

@@ -162,6 +162,5 @@ async def _there(session: Session, reads: _Reads) -> Exposure:
 async def _lines(session: Session, script: str, arguments: Sequence[str]) -> list[str] | None:
     if not session.spec.backend:  # an agent on another host, whose files we cannot look at
         return None
-    argv = ["sh", "-c", script, "sh", *arguments]
-    done = await backend_of(session).execute(argv, tag="file", timeout=shell.COMMAND_TIMEOUT, limit=shell.FILE_LIMIT)
+    done = await shell.own_script(backend_of(session), script, *arguments)
     return None if done.exit_code is None or done.stdout.cut else str(done.stdout).splitlines()

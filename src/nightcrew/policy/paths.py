@@ -37,8 +37,7 @@ async def resolve(session: Session, paths: Iterable[str]) -> dict[str, str]:
     asked = [path for path in dict.fromkeys(paths) if HOLE not in path and "\n" not in path]
     if session.spec.backend in (None, "local"):
         return {path: _here(session, path) for path in asked if not re.match(r"/+(proc|dev)/", _spelt(session, path))}
-    argv = ["sh", "-c", _RESOLVE, "sh", *asked]
-    done = await backend_of(session).execute(argv, tag="file", timeout=shell.COMMAND_TIMEOUT, limit=shell.FILE_LIMIT)
+    done = await shell.own_script(backend_of(session), _RESOLVE, *asked)
     found = zip(asked, str(done.stdout).split("\0"), strict=False) if done.exit_code == 0 else ()
     return {path: posixpath.normpath(real) for path, real in found if real and ".." not in real.split("/")}
 

@@ -62,9 +62,8 @@ def _would_send(home: Home, run: Run, job: Job | None) -> Iterator[dict[str, str
         for follower in jobs.followers(home, job) if job else ():
             yield {"kind": "chain", "target": f"job:{follower.name}", "text": run.output or ""}
     elif run.status == "failed" and job:
-        for route in resolve_routes(job.spec.on_failure or run.spec.output, run.spec):
-            if job.spec.on_failure or route.kind == "notify":
-                yield {"kind": "alert", "target": home.env.mask(str(route)), "text": run.error or ""}
+        for route in job.spec.alert_routes:
+            yield {"kind": "alert", "target": home.env.mask(str(route)), "text": run.error or ""}
 
 
 def _openings(run: Run, met: list[WallMet]) -> Iterator[str]:

@@ -17,7 +17,7 @@ from nightcrew.errors import NightcrewError
 from nightcrew.jobs import jobs
 from nightcrew.policy import approvals, containment
 from nightcrew.policy.acts import SHELL, WRITES, FileUse
-from nightcrew.policy.decision import Verdict, subject_of
+from nightcrew.policy.decision import Verdict, line_changes, subject_of
 from nightcrew.policy.gate import DeniedError, NotDoneError
 from nightcrew.rehearsals.layer import Layer
 from nightcrew.rehearsals.options import options_for
@@ -29,7 +29,7 @@ from nightcrew.runs.spec import this_machine
 from nightcrew.text import one_line
 from nightcrew.workdirs import changes
 from nightcrew.workdirs.checkpoints import kept_for
-from nightcrew.workdirs.feature import changes_something, line_changes
+from nightcrew.workdirs.feature import changes_something
 from nightcrew.workdirs.recording import in_words
 
 REHEARSED_TOO = ("spawn_subagent", "report_failure")  # all that they change is runs of this rehearsal

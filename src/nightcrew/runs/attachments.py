@@ -13,6 +13,7 @@ from nightcrew.runs.blobs import Blob
 from nightcrew.runs.entries import FileAttached, TurnEnd, every
 from nightcrew.runs.session import Session
 from nightcrew.runs.tables import runs
+from nightcrew.store.database import in_pages
 
 MOST_FILES = 100  # in one turn
 NAME_BYTES = 200
@@ -53,8 +54,8 @@ def _plain_name(path: str) -> str:
 def of_runs(home: Home, run_ids: list[str]) -> dict[str, list[Blob]]:
     """All that each has attached, in any turn."""
     found: dict[str, list[FileAttached]] = {run_id: [] for run_id in run_ids}
-    for start in range(0, len(run_ids), 500):
-        for run_id, entry in journal.read_kind(home, FileAttached, runs.c.id.in_(run_ids[start : start + 500])):
+    for ids in in_pages(run_ids):
+        for run_id, entry in journal.read_kind(home, FileAttached, runs.c.id.in_(ids)):
             found[run_id].append(entry)
     return {run_id: list(_latest(entries).values()) for run_id, entries in found.items()}
 

@@ -100,11 +100,15 @@ class Run:
         return self.spec.chat and not self.is_commissioned
 
 
-def get(home: Home, run_id: str) -> Run:
+def get_or_none(home: Home, run_id: str) -> Run | None:
     row = home.db.row(_BY_ID, {"id": run_id})
-    if row is None:
+    return Run.of(row) if row else None
+
+
+def get(home: Home, run_id: str) -> Run:
+    if (run := get_or_none(home, run_id)) is None:
         raise NotFoundError(f"There is no run {run_id}.")
-    return Run.of(row)
+    return run
 
 
 def find(home: Home, prefix: str) -> Run:

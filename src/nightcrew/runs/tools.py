@@ -133,3 +133,8 @@ def as_text(value: Any) -> str:
 
 def main_argument(tool: Tool, args: dict[str, Any]) -> str:
     return as_text(args.get(next(iter(tool.parameters.get("properties", {})), ""), ""))
+
+
+def first_argument(args: object) -> str:
+    """What stands for a call in a line of text, where its tool is not at hand."""
+    return as_text(next(iter(args.values()), "") if isinstance(args, dict) else args)

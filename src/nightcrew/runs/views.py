@@ -9,7 +9,7 @@ from nightcrew.runs import journal
 from nightcrew.runs.entries import TurnEnd
 from nightcrew.runs.feature import features
 from nightcrew.runs.records import ENDING, Run
-from nightcrew.units import NANO, iso
+from nightcrew.units import iso, to_usd
 
 
 def last_turn(home: Home, run: Run) -> Run:
@@ -39,7 +39,7 @@ def describe(home: Home, found: Sequence[Run]) -> list[dict[str, Any]]:
             "usage": {
                 "input_tokens": run.input_tokens,
                 "output_tokens": run.output_tokens,
-                "cost_usd": None if run.cost is None else run.cost / NANO,
+                "cost_usd": to_usd(run.cost),
             },
         }
         for run in found

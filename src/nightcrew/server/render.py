@@ -19,8 +19,8 @@ from markupsafe import Markup, escape
 
 from nightcrew.policy import approvals
 from nightcrew.runs.tools import as_text
-from nightcrew.text import clip, one_line, visible
-from nightcrew.units import format_cost, format_duration, to_nano
+from nightcrew.text import clip, counted, one_line, visible
+from nightcrew.units import format_cost, format_duration, format_usd
 
 MARKDOWN_LIMIT = 50_000
 DIFF_LINES = 2000
@@ -151,9 +151,9 @@ _templates.filters |= {
     "text": lambda value: visible(as_text(value)),
     "segment": lambda name: quote(name, safe=""),
     "cost": format_cost,
-    "usd": lambda usd: format_cost(None if usd is None else to_nano(usd)),
+    "usd": format_usd,
     "duration": lambda seconds: format_duration(round(seconds, 1 if seconds < 60 else None)),
-    "counted": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
+    "counted": counted,
 }
 
 

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -185,3 +186,10 @@ class Database:
 
                 before_upgrade(self)
                 upgrade(connection)
+
+
+def in_pages(ids: Iterable[str], size: int = 500) -> Iterator[list[str]]:
+    """For `IN (…)`, since a statement takes only so many parameters."""
+    rest = iter(ids)
+    while page := list(islice(rest, size)):
+        yield page

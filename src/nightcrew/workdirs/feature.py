@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from nightcrew.backends.base import backend_class
-from nightcrew.backends.shell import COMMAND_LIMIT
 from nightcrew.home import Home
 from nightcrew.policy.acts import SHELL
+from nightcrew.policy.decision import line_changes
 from nightcrew.runs.entries import FilesChanged, Intent, ModelReply, NotRecorded, ToolResult, every, last
 from nightcrew.runs.feature import ON_THIS_MACHINE, Feature
 from nightcrew.runs.records import Run
@@ -73,12 +73,6 @@ def changes_something(call: Call) -> bool:
         return line_changes(call.args["command"])
     tool = call.session.tools.get(call.name)
     return tool is None or tool.effect == "write"
-
-
-def line_changes(line: str) -> bool:
-    from nightcrew.policy.shell import acts_of
-
-    return len(line) > COMMAND_LIMIT or any(act.changes or act.opaque for act in acts_of(line))
 
 
 def _note_a_cut(session: Session) -> None:

@@ -155,7 +155,7 @@ def _carry_out(home: Home, run: Run, back: list[Change], workdir: str) -> Run:
                 Path(path := change.path).chmod(stat.S_IMODE(change.after[0]))
     except OSError as error:
         said = f"The undo stopped at {path}: {error.strerror}. Mend that, and undo run {run.id} again."
-        if records.newest(home, runs.c.id == undo_id):
+        if records.get_or_none(home, undo_id):
             lifecycle.change(home, undo_id, status="failed", reason="agent", error=said, output=None)
         raise NightcrewError(said) from None
     return done

@@ -12,7 +12,7 @@ from nightcrew.backends.base import backend_of
 from nightcrew.backends.routing import for_subagent, workdir_for
 from nightcrew.config.fields import Timeout
 from nightcrew.documents import SIZE_LIMIT
-from nightcrew.errors import NotFoundError, unknown
+from nightcrew.errors import unknown
 from nightcrew.runs import attachments, blobs, lifecycle, records
 from nightcrew.runs.entries import SubagentParked, SubagentStarted
 from nightcrew.runs.origins import Parent
@@ -43,9 +43,7 @@ async def spawn_subagent(
     """Give a task to a fresh agent that sees only `prompt` and the files. Calls in one turn run in parallel."""
     session = call.session
     child_id = lifecycle.id_for(f"subagent {session.run.id} {call.key}")
-    try:
-        child = records.get(session.home, child_id)
-    except NotFoundError:
+    if (child := records.get_or_none(session.home, child_id)) is None:
         spec = _spec(call, prompt, backend, model, max_iterations, timeout)
         texts, others = await _read(session, context_files or [])
         origin = Parent(depth=tree.depth_of(session.spec) + 1, files=texts)

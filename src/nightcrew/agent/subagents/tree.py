@@ -12,7 +12,8 @@ from nightcrew.runs.outcome import OPEN
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
-from nightcrew.units import NANO
+from nightcrew.store.database import in_pages
+from nightcrew.units import to_usd
 
 _CHILDREN = select(runs).where(runs.c.parent == bindparam("id"), runs.c.root == bindparam("root"))
 _SIZE = select(func.count()).where(runs.c.root == bindparam("root"), runs.c.id != runs.c.root)
@@ -38,14 +39,13 @@ def open_children(home: Home, run: Run) -> list[Run]:
 
 def branches(home: Home, parents: Collection[str]) -> dict[str, list[dict[str, Any]]]:
     """The JSON of each parent's subagents, oldest first, with theirs inside."""
-    ids = list(parents)
-    rows = [row for at in range(0, len(ids), 500) for row in home.db.rows(_BRANCHES, {"parents": ids[at : at + 500]})]
+    rows = [row for ids in in_pages(parents) for row in home.db.rows(_BRANCHES, {"parents": ids})]
     below = branches(home, [row["id"] for row in rows]) if rows else {}
     found = defaultdict(list)
     for row in rows:
         child = {key: row[key] for key in ("id", "status", "reason")}
         child |= {key: row["spec"].get(key) for key in ("prompt", "backend", "model")}
-        cost = None if row["cost"] is None else row["cost"] / NANO
+        cost = to_usd(row["cost"])
         found[row["parent"]].append(child | {"cost_usd": cost} | with_subagents(cost, below.get(row["id"], [])))
     return found
 

@@ -8,7 +8,7 @@ from nightcrew import documents
 from nightcrew.backends import shell
 from nightcrew.backends.base import Backend
 from nightcrew.runs.tools import Parts, ToolError
-from nightcrew.text import encoding_of
+from nightcrew.text import encoding_of, shared_start
 
 PAGE_BYTES = 40_000
 _LINE_END = r"(?<!\r)\r*\n"
@@ -52,8 +52,8 @@ async def edit(backend: Backend, path: str, old: str, new: str) -> None:
     codec = _codec(data)
     text = _decoded(data, codec, path)
     old, new, line_end = re.sub(_LINE_END, "\n", old), re.sub(_LINE_END, "\n", new), _line_end(text)
-    head = _shared(old, new)
-    tail = _shared(old[head:][::-1], new[head:][::-1])
+    head = shared_start(old, new)
+    tail = shared_start(old[head:][::-1], new[head:][::-1])
     before, changed, after = (
         re.escape(part).replace("\\\n", line_end).replace("\ufffd", _UNREADABLE)
         for part in (old[:head], old[head : len(old) - tail], old[len(old) - tail :])
@@ -73,11 +73,6 @@ async def edit(backend: Backend, path: str, old: str, new: str) -> None:
         ) from None
     start, end = (len(text[:at].encode(codec, "surrogateescape")) for at in span)
     await shell.write(backend, path, data[:start] + written + data[end:])
-
-
-def _shared(one: str, other: str) -> int:
-    """How many characters they start with alike."""
-    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 def _codec(data: bytes) -> str:

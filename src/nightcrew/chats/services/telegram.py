@@ -11,8 +11,8 @@ import httpx2
 from nightcrew.chats.inbox import Inbox
 from nightcrew.chats.incoming import File, Incoming, Quote, quoted
 from nightcrew.chats.service import Service
-from nightcrew.delivery.channels.http import download, json_of, post, refusal
-from nightcrew.delivery.channels.telegram import TEXT_LIMIT, bot_url
+from nightcrew.delivery.channels.http import download, post
+from nightcrew.delivery.channels.telegram import TEXT_LIMIT, answer_of, bot_url
 from nightcrew.delivery.routes import Route
 from nightcrew.errors import NightcrewError, UsageError
 
@@ -80,10 +80,7 @@ class Telegram(Service):
 
     async def _call(self, method: str, **body: Any) -> Any:
         url = f"{bot_url(self.home, self.route)}/{method}"
-        response = await post(url, body, timeout=httpx2.Timeout(LONG_POLL + 15, connect=10))
-        if not (answer := json_of(response)).get("ok"):
-            raise refusal(response, answer.get("description"), answer.get("parameters", {}).get("retry_after"))
-        return answer.get("result")
+        return answer_of(await post(url, body, timeout=httpx2.Timeout(LONG_POLL + 15, connect=10)))
 
 
 def _incoming(message: Json) -> Incoming:

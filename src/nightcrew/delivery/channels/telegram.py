@@ -59,23 +59,13 @@ class TelegramChannel:
         response = await (
             self._send_file(Blob(**part["file"])) if "file" in part else self._send_text(part | self._previews)
         )
-        body = json_of(response)
-        if body.get("ok"):
-            result = body.get("result", {})
-            return f"{result.get('chat', {}).get('id', self._address['chat_id'])}:{result.get('message_id')}"
-        if response.status_code == 401:
-            raise NightcrewError("HTTP 401: Telegram does not know this token. Check it in config.yaml or .env.")
-        details = body.get("parameters", {})
-        if moved := details.get("migrate_to_chat_id"):
-            raise NightcrewError(f"The group has a new id. Set chat_id to {moved}.")
-        raise refusal(response, body.get("description"), details.get("retry_after"))
+        result = answer_of(response) or {}
+        return f"{result.get('chat', {}).get('id', self._address['chat_id'])}:{result.get('message_id')}"
 
     async def edit(self, receipt: str, part: Part) -> None:
         chat, _, message_id = receipt.partition(":")
         change = part | {"chat_id": chat, "message_id": int(message_id), "reply_markup": {"inline_keyboard": []}}
-        response = await post(f"{self._bot}/editMessageText", change | self._previews)
-        if not (body := json_of(response)).get("ok"):
-            raise refusal(response, body.get("description"), body.get("parameters", {}).get("retry_after"))
+        answer_of(await post(f"{self._bot}/editMessageText", change | self._previews))
 
     async def _send_text(self, part: Part) -> httpx2.Response:
         response = await post(url := f"{self._bot}/sendMessage", self._address | part)
@@ -91,6 +81,18 @@ class TelegramChannel:
             if response.status_code != 400:  # as for a very long one, which may still go as a document
                 return response
         return await upload(self._home, f"{self._bot}/sendDocument", "document", file, self._address)
+
+
+def answer_of(response: httpx2.Response) -> Any:
+    body = json_of(response)
+    if body.get("ok"):
+        return body.get("result")
+    if response.status_code == 401:
+        raise NightcrewError("HTTP 401: Telegram does not know this token. Check it in config.yaml or .env.")
+    details = body.get("parameters", {})
+    if moved := details.get("migrate_to_chat_id"):
+        raise NightcrewError(f"The group has a new id. Set chat_id to {moved}.")
+    raise refusal(response, body.get("description"), details.get("retry_after"))
 
 
 def _parts(text: str, entities: list[MessageEntity]) -> list[Part]:

@@ -18,10 +18,9 @@ from nightcrew.external.agents.state import Install, Phase
 from nightcrew.external.model_proxy import tokens
 from nightcrew.home import Home
 from nightcrew.models import catalog
+from nightcrew.models.request import ASSUMED_WINDOW
 from nightcrew.runs.spec import this_machine
 from nightcrew.text import clip, replace_file
-
-ASSUMED_WINDOW = 128_000
 
 
 @dataclass(frozen=True)

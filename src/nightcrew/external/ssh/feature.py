@@ -16,6 +16,7 @@ from nightcrew.runs.feature import Feature, Finding
 from nightcrew.runs.records import Run
 from nightcrew.runs.session import Session, Tool
 from nightcrew.runs.spec import RunSpec
+from nightcrew.store.database import in_pages
 
 
 class Delegation(Feature):
@@ -53,11 +54,10 @@ class RemoteRuns(Feature):
             slots.free(home, run.id)
 
     def describe(self, home: Home, described: dict[str, dict[str, Any]]) -> None:
-        ids = list(described)
         for run in described.values():
             run["host"] = None
-        for start in range(0, len(ids) if home.config.remote.hosts else 0, 500):
-            for row in home.db.rows(select(placements).where(placements.c.run_id.in_(ids[start : start + 500]))):
+        for ids in in_pages(described if home.config.remote.hosts else ()):
+            for row in home.db.rows(select(placements).where(placements.c.run_id.in_(ids))):
                 described[row["run_id"]]["host"] = row["host"]
 
     def examine(self, home: Home) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ from nightcrew.runs.spec import RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.runs.tools import as_text
 from nightcrew.text import one_line
-from nightcrew.units import NANO, iso
+from nightcrew.units import iso, to_usd
 
 GOAL_LIMIT, CONTEXT_LIMIT = 50_000, 200_000
 ACTIVITY_LINES, LOG_LINES = 8, 60
@@ -113,7 +113,7 @@ def result(home: Home, job_id: str, creator: str | None = None) -> Job:
         "usage": {
             "input_tokens": run.input_tokens if counted else None,
             "output_tokens": run.output_tokens if counted else None,
-            "cost_usd": None if run.cost is None or (host and host.agent == "hermes") else run.cost / NANO,
+            "cost_usd": None if host and host.agent == "hermes" else to_usd(run.cost),
         },
         "logs": _lines(entries, 400)[-LOG_LINES:],
         "exit_status": (usual_exit if exit_status is None else exit_status) if run.finished else None,

@@ -22,7 +22,6 @@ from nightcrew.runs.origins import Peer
 from nightcrew.runs.outcome import Outcome
 from nightcrew.runs.records import Run
 from nightcrew.runs.spec import RunSpec
-from nightcrew.runs.tables import runs
 
 POLL = 0.1
 HEARTBEAT = 2.0  # a write is what shows this process that its controller has gone
@@ -61,7 +60,7 @@ def _check(home: Home, request: Message) -> Iterator[Message]:
 
 
 def _run(home: Home, key: str) -> Run | None:
-    return next(iter(records.newest(home, runs.c.id == lifecycle.id_for(key))), None)
+    return records.get_or_none(home, lifecycle.id_for(key))
 
 
 def _cancelled_key(request: Message) -> str:

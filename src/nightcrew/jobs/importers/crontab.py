@@ -5,7 +5,8 @@ import re
 import shlex
 from pathlib import Path
 
-from nightcrew.jobs.importers.imported_job import ImportedJob, job_name, machine_zone
+from nightcrew.jobs.importers.imported_job import ImportedJob, job_name
+from nightcrew.units import machine_zone
 
 _SETTING = re.compile(r"""([A-Za-z_]\w*)\s*=\s*(["']?)(.*)\2""")
 _ENTRY = re.compile(r"(@\w+|[\d*]\S*(?:\s+\S+){4})\s+(\S.*)")

@@ -98,9 +98,3 @@ def switch(entry: dict[str, Any], key: str, default: bool) -> bool:
 
 def job_name(wish: object) -> str:
     return re.sub(r"[\s\x00-\x1f]+", " ", str(wish).replace("/", "-")).lstrip("- ")[:80].rstrip() or "job"
-
-
-def machine_zone() -> str:
-    from tzlocal import get_localzone_name
-
-    return get_localzone_name() or "UTC"

@@ -7,8 +7,8 @@ from typing import Any
 
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
-from nightcrew.jobs.importers.imported_job import ImportedJob, machine_zone, switch
-from nightcrew.units import format_duration, iso, parse_time
+from nightcrew.jobs.importers.imported_job import ImportedJob, switch
+from nightcrew.units import format_duration, iso, machine_zone, parse_time
 
 
 def read(home: Home, entry: dict[str, Any], job: ImportedJob) -> None:

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from nightcrew.jobs.importers.native import FREE_TEXT
+from nightcrew.runs.spec import BACKENDS_AFAR
 
 _PATH = re.compile(r"(?:^|(?<=\bfile:)|(?<=\bfiles:))/[^,]+")
-_AFAR = ("ssh", "daytona", "modal")
 
 
 def relative(options: dict[str, Any]) -> dict[str, Any]:
@@ -53,7 +53,7 @@ def still_local(options: dict[str, Any], written: dict[str, Any]) -> Iterator[st
 
 def _naming_paths(options: dict[str, Any]) -> list[str]:
     """Commands and prompts are the user's own words, and a workdir afar is no path of this machine."""
-    afar = options.get("host") or str(options.get("backend")).startswith(_AFAR)
+    afar = options.get("host") or str(options.get("backend")).startswith(BACKENDS_AFAR)
     words = {*FREE_TEXT, "cwd", "workdir" if afar else ""} - {"watch" if "files:" in str(options.get("watch")) else ""}
     return [key for key in options if key not in words]
 

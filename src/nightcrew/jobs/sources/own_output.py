@@ -11,13 +11,13 @@ from pathlib import Path
 from sqlalchemy import func, select
 
 from nightcrew.jobs.sources import Watch
+from nightcrew.policy.acts import SHELL, WRITES
 from nightcrew.runs import journal, records
 from nightcrew.runs.entries import CallPermitted, Entry, Intent, ItemsTaken, ModelReply, ToolResult, every, last
 from nightcrew.runs.records import Run
 from nightcrew.runs.tables import runs
 
 SLACK = 0.02  # a file's time comes from a coarser clock
-_WRITING = ("shell_exec", "write_file", "edit_file")
 
 
 def is_own_output(watch: Watch, path: Path) -> bool:
@@ -45,7 +45,7 @@ def _calls_at(at: float, run: Run, entries: list[Entry]) -> Iterator[tuple[str, 
         yield run.spec.script, True
     ends = {result.key: result.at for result in every(ToolResult, entries)}
     starts = {entry.key: entry.at for entry in entries if isinstance(entry, Intent | CallPermitted)}
-    ours = [call for reply in every(ModelReply, entries) for call in reply.calls if call.name in _WRITING]
+    ours = [call for reply in every(ModelReply, entries) for call in reply.calls if call.name in (SHELL, *WRITES)]
     for key, args in [(c.key, c.args) for c in ours] + [(c.key, c.args) for c in every(CallPermitted, entries)]:
         if key in starts and starts[key] - SLACK <= at <= ends.get(key, at):
             yield str(args.get("command") or args.get("path")), "command" in args

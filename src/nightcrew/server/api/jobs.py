@@ -24,8 +24,7 @@ JobChanges = Annotated[Json, Options("JobChanges", _FIELDS)]
 
 
 def described(home: Home, job: Job, *, secret: bool = False) -> Json:
-    hook = {"webhook_url": webhooks.url(home, job)} | ({"webhook_secret": job.secret} if secret else {})
-    return jobs.describe(home, [job])[0] | (hook if job.secret else {})
+    return jobs.describe(home, [job])[0] | webhooks.describe(home, job, secret=secret)
 
 
 @router.get("")
