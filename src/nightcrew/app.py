@@ -58,7 +58,7 @@ def open_home(path: str | Path | None = None) -> Home:
 
 @contextmanager
 def leniently(tell: Callable[[str], None]) -> Iterator[None]:
-    """In here a wrong config.yaml is told of, and the home still opens."""
+    """Inside this block, a home with a wrong config.yaml still opens, and `tell` gets the error."""
     token = _on_fault.set(tell)
     try:
         yield

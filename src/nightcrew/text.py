@@ -124,4 +124,4 @@ def counted(count: int, noun: str) -> str:
 
 def shared_start(one: Sequence[str], other: Sequence[str]) -> int:
     """How many characters, or lines, the two begin with alike."""
-    return len(os.path.commonprefix([one, other]))  # noqa: RUF071
+    return len(os.path.commonprefix([one, other]))  # type: ignore[list-item]  # noqa: RUF071

@@ -1,4 +1,4 @@
-"""Telling a hollow success: an answer after work of which nothing came."""
+"""Questioning an answer that comes after every attempt to do the work has failed."""
 
 from nightcrew.policy.acts import SHELL
 from nightcrew.policy.decision import line_changes

@@ -28,7 +28,7 @@ from nightcrew.text import one_line
 from nightcrew.units import format_duration, format_time
 
 ATTEMPTS = {"unreachable": 3, "flaky": 3, "rate_limit": 6, "too_long": 8}  # any other fault gets one
-TIMEOUTS = 3  # each is paid for, so they are not borne for an hour; but a laptop's sleep costs one
+TIMEOUTS = 3  # in a row. Few, since each is paid for; more than one, since a laptop's sleep causes one
 LONGEST_PAUSE = 60.0  # a longer wait is spent on a fallback, or parked
 LONGEST_PARK = 300.0
 LONGEST_OUTAGE = 3600.0
@@ -73,9 +73,8 @@ async def _ask_model(session: Session, transcript: Transcript, name: str, tries:
             request, size = await fit(session, transcript, name, tools, left, max_output_tokens)
             _record_offer(session, name, tools := list(request.tools))
             request, size = replace(request, messages=[*request.messages, *tries.messages]), size + added
-            if await sight.show(
-                session, name, request, partial(_request, session, name, client, size=size, tries=tries)
-            ):
+            send = partial(_request, session, name, client, size=size, tries=tries)
+            if await sight.show(session, name, request, send):
                 return
         except NoRoomError as error:
             raise _no_room(client, error.tokens, complaint) from None

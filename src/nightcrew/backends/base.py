@@ -124,7 +124,7 @@ class Backend(Protocol):
         """The folder of this machine that commands start in, if they start in one."""
 
     async def check(self) -> str:
-        """What it would use, found without starting or paying for anything. Raises with the mend if that is missing."""
+        """What it would use, found without starting or paying for anything. Raises with the fix if that is missing."""
 
     async def execute(
         self, argv: Sequence[str], *, tag: str, timeout: float, stdin: bytes = b"", limit: int = OUTPUT_LIMIT

@@ -60,8 +60,8 @@ async def standing(home: Home, name: str, *, trial: bool = False) -> Standing:
     return Standing(name, "ok", detail, default)
 
 
-async def standings(home: Home, names: list[str], *, trial: bool = False) -> list[Standing]:
-    checks = [asyncio.create_task(standing(home, name, trial=trial)) for name in names]
+async def standings(home: Home, names: list[str]) -> list[Standing]:
+    checks = [asyncio.create_task(standing(home, name)) for name in names]
     await asyncio.gather(*checks, return_exceptions=True)  # asyncio can hang if it ends while a process is starting
     return [check.result() for check in checks]
 

@@ -72,9 +72,8 @@ class SandboxBackend(Resident):
         }
         binds |= {path: "--bind" for path in self._walls.write if path.exists()}
         named = [str(path) for path in binds]
-        if workdir := self.mount(named, "execution.sandbox.writable", SPARE) or self.local_workdir(
-            self.home, self.spec
-        ):
+        workdir = self.mount(named, "execution.sandbox.writable", SPARE) or self.local_workdir(self.home, self.spec)
+        if workdir:
             binds.setdefault(workdir, "--bind")
 
         network = ["--share-net"] if settings.network or self._entrance else []

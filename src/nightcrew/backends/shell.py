@@ -15,6 +15,7 @@ COMMAND_LIMIT = 60_000
 KEPT_OUTPUT = 52_000_000  # of each stream of a model's command; past it the middle is lost
 FILE_LIMIT = 10_000_000
 PIECE_BYTES = 4 * 2**20
+SAMPLE_BYTES = 100_000
 
 _SHELL = "shell=$(command -v bash || echo sh)"
 _RUN = 'command -v bash >/dev/null && exec bash -c "$1"; exec sh -c "$1"'
@@ -130,9 +131,9 @@ async def read_lines(backend: Backend, path: str, first: int, count: int, limit:
     return await _on_file(backend, "read", _script(_READ_LINES, path, first, count, limit), limit=limit + 1)
 
 
-async def read_foreign_lines(backend: Backend, path: str, limit: int = 100_000) -> bytes:
+async def read_foreign_lines(backend: Backend, path: str) -> bytes:
     """The first lines that are not plain ASCII, which tell the encoding of a file of any size."""
-    return await _on_file(backend, "read", _script(_READ_FOREIGN, path, limit), limit=limit + 2)
+    return await _on_file(backend, "read", _script(_READ_FOREIGN, path, SAMPLE_BYTES), limit=SAMPLE_BYTES + 2)
 
 
 async def write(backend: Backend, path: str, data: bytes) -> None:

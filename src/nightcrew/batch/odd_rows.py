@@ -40,7 +40,7 @@ def is_named_total(cells: list[str]) -> bool:
 
 
 class Sums:
-    """Tells a last row of totals that has no such name."""
+    """Adds up the number columns, to spot a last row of totals that is not labelled as one."""
 
     def __init__(self, numeric: list[int]) -> None:
         self._sums, self._rows = dict.fromkeys(numeric[-3:], 0.0), 0

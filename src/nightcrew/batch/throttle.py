@@ -4,7 +4,7 @@ import time
 
 from nightcrew.runs.entries import Entry, ModelFault, ModelReply
 
-BURST = 1.0  # refusals this close together are one piece of news
+BURST = 1.0  # rate limits this close together count as one
 
 
 class Throttle:

@@ -40,10 +40,9 @@ class Cap:
         return self.key != PER_CALL and self.persona in (None, persona) and self.root in (None, root)
 
     def period(self, home: Home) -> str:
-        """What starts anew for it. A per-call cap has no period, but is warned of once a day."""
-        return {"monthly_usd": f"{ledger.today(home):%Y-%m}", "lifetime_usd": "", MAX_COST: ""}.get(
-            self.key, str(ledger.today(home))
-        )
+        """The day or month that it now counts. A per-call cap has no period, but is warned of once a day."""
+        today = ledger.today(home)
+        return {"monthly_usd": f"{today:%Y-%m}", "lifetime_usd": "", MAX_COST: ""}.get(self.key, str(today))
 
 
 def budget_of(home: Home, persona: str | None) -> Budget:

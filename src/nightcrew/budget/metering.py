@@ -26,11 +26,8 @@ class _Counted:
 
     def begins(self, later: Request) -> bool:
         known = self.request
-        return (known.system, known.tools, known.messages) == (
-            later.system,
-            later.tools,
-            later.messages[: len(known.messages)],
-        )
+        same_offer = known.system == later.system and known.tools == later.tools
+        return same_offer and known.messages == later.messages[: len(known.messages)]
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ Offline = Annotated[bool, typer.Option("--offline", help="Install from what is s
 Skip = Annotated[list[str] | None, typer.Option("--skip-phase", metavar="PHASE", help="Leave a phase out. Repeats.")]
 
 
-def _options(verbose: bool, offline: bool, skip: list[str] | None, **more: bool) -> Options:
+def _options(
+    verbose: bool, offline: bool, skip: list[str] | None, *, repair: bool = False, dry_run: bool = False
+) -> Options:
     refuse_inside_a_run("change the installed agent")
 
     def progress(phase: str, status: str, detail: str) -> None:
@@ -38,7 +40,7 @@ def _options(verbose: bool, offline: bool, skip: list[str] | None, **more: bool)
         if verbose:
             tell(f"    {line}")
 
-    return Options(more.get("repair", False), more.get("dry_run", False), offline, skip or (), progress, output)
+    return Options(repair, dry_run, offline, skip or (), progress, output)
 
 
 def _report(result: dict[str, Any], json: bool) -> None:

@@ -55,7 +55,7 @@ def chat(
         try:
             asyncio.run(talk.hold())
         finally:
-            talk.take_leave()
+            talk.say_goodbye()
     raise typer.Exit(talk.exit_code)
 
 
@@ -96,7 +96,7 @@ class Chat:
                     timer.tick(self._home, self._id)
                     await self._console.wait(POLL)
 
-    def take_leave(self) -> None:
+    def say_goodbye(self) -> None:
         if not (run := self._run()):
             return
         tell(f"Go on with `nightcrew chat --resume {run.id}` ({format_cost(run.cost)} so far).")

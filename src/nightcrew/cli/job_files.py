@@ -21,9 +21,9 @@ from nightcrew.text import read_text, replace_file
 app = typer.Typer()
 
 
-def open_home(**options: Any) -> Home:
+def open_home() -> Home:
     """For a command about jobs, which must not see half of an import."""
-    home = wiring.open_home(**options)
+    home = wiring.open_home()
     storing.finish(home)
     return home
 

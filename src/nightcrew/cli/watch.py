@@ -98,7 +98,6 @@ class SubagentLines:
         self._live = sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
         self._working: dict[str, str] = {}
         self._drawn = 0
-        self._hiders = 0
 
     def show(self, run_id: str, entry: Entry) -> None:
         name, steps = f"  [{run_id[:8]}]", progress_lines(entry)
@@ -117,16 +116,14 @@ class SubagentLines:
 
     @contextmanager
     def hidden(self) -> Iterator[None]:
-        """Whatever prints or asks while subagents work does so in here, or the next redraw would erase it."""
+        """Print inside this block while subagents work, or the next redraw erases the output."""
         if self._drawn:
             sys.stderr.write(f"\x1b[{self._drawn}F\x1b[J")
         self._drawn = 0
-        self._hiders += 1
         try:
             yield
         finally:
-            self._hiders -= 1
-            if self._working and not self._hiders:
+            if self._working:
                 self._draw()
 
     def drop(self, run_id: str) -> None:

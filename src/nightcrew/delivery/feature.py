@@ -103,7 +103,7 @@ def answer(home: Home, run: Run, kind: str) -> Message:
 
 
 def about(run: Run, kind: str, text: str) -> Message:
-    """A message about the turn that has just ended. A run that gets more messages ends, and is told of, again."""
+    """A message about the turn that has just ended. Each turn of a run gets a message id of its own."""
     facts = {"run_id": run.id, "job": run.job, "status": run.status, "memory": run.spec.memory}
     message_id = run.id if (kind, run.epoch) == ("result", 1) else id_for(f"{run.id} {run.epoch} {kind}")
     return Message(message_id, run.job or "nightcrew run", text, run.finished_at or run.created_at, facts)

@@ -19,9 +19,8 @@ def pages(data: bytes, name: str) -> list[Callable[[], list[Content]]]:
         image = Image.open(BytesIO(data))
     except Image.DecompressionBombError:
         raise UnreadableError("It has too many pixels to unpack. Scale it down.") from None
-    count = (
-        getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
-    )  # a fax has pages; a film is shown as a still
+    # A fax has pages, and an animation is shown as a still.
+    count = getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
     return [partial(_frame, image, index, name) for index in range(count)]
 
 

@@ -53,11 +53,11 @@ def _close_slot(home: Home, job: Job, run: Run, slot: JobSlot) -> None:
         for _, gate in journal.read_kind(home, GatePassed, runs.c.id == run.id) if slot.when_changed else ():
             if gate.seen:
                 job = jobs.change(home, job, seen=gate.seen, printed=blobs.as_text(home, gate.output).replace("\0", ""))
-    _take_stock(home, job, run)
+    _record_result(home, job, run)
 
 
 def source_is_back(home: Home, job: Job) -> None:
-    """With nothing new there is no run whose success would say so."""
+    """Send the recovery notice here: a source with nothing new starts no run that would send it."""
     failed = records.newest(home, runs.c.job_id == job.id, runs.c.status == "failed", limit=1)
     if job.failures and failed and failed[0].reason == "source":
         _alert(home, job, failed[0], "recovery", f"Job {job.name} has recovered: its source can be read again.")
@@ -71,11 +71,11 @@ def after_chat_turn(home: Home, run: Run) -> None:
         if run.status == "succeeded":
             routes = [route for route in resolve_routes(job.spec.run.output, job.spec.run) if route.kind != "log"]
             outbox.post(home, routes, answer(home, run, "result"), kind="result", run_id=run.id)
-        _take_stock(home, job, run)
+        _record_result(home, job, run)
 
 
 def _had_ended(home: Home, run: Run) -> bool:
-    """Then it is a failed run that was resumed, and its slot has been counted."""
+    """Whether it is a failed run that was resumed, whose slot has been counted already."""
     return len(journal.read_kind(home, TurnEnd, runs.c.id == run.id)) > 1
 
 
@@ -92,7 +92,7 @@ def _retry(home: Home, job: Job, run: Run, slot: JobSlot) -> bool:
     return True
 
 
-def _take_stock(home: Home, job: Job, run: Run) -> None:
+def _record_result(home: Home, job: Job, run: Run) -> None:
     if run.status == "failed":
         return _count_failure(home, job, run)
     output, now = "" if is_silent(run) else run.output or "", time.time()

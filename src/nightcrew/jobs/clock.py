@@ -42,7 +42,9 @@ class Clock:
             rewind(home, now)
             self._doubted_until = 0.0
         elif now > last + LEAP:
-            log.warning("The clock leapt ahead by %s. No job ends on its word yet.", format_duration(now - last))
+            log.warning(
+                "The clock leapt ahead by %s. No job ends until the new time has held.", format_duration(now - last)
+            )
             self._doubted_until, self._spared = now + DOUBT, set()
         self._last = now
         return timer.tick(home, spared=self._spared if now < self._doubted_until else None)

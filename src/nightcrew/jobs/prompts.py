@@ -33,7 +33,7 @@ def render(home: Home, job: Job | None, prompt: str, given: str | None) -> str:
 
 
 def unmarked(text: str) -> str:
-    """Without the tags of `as_outside_data`, whose words are nobody's."""
+    """The text without the tags of `as_outside_data`, so that a search does not find their words."""
     return re.sub(r"</?outside_data\b[^>]*>", "", text)
 
 

@@ -11,10 +11,8 @@ from nightcrew.runs.tools import tool
 def cron_create(caller: Caller, schedule: str, prompt: str, name: str | None = None, output: str | None = None) -> Any:
     """Schedule a prompt for later. `schedule`: cron (six fields: seconds first), 'every 2h', 'in 10m' or
     'at 2027-03-01 14:00'. `output`: notify:NAME."""
-    work, conversation = (
-        caller.delegated(prompt).but(output=caller.spec.output),
-        caller.id if caller.spec.chat else None,
-    )
+    work = caller.delegated(prompt).but(output=caller.spec.output)
+    conversation = caller.id if caller.spec.chat else None
     return agent_jobs.create(caller.home, work, schedule, name, output, conversation=conversation)
 
 

@@ -124,12 +124,10 @@ def client(home: Home, name: str) -> Client:
     return made[key]
 
 
-async def connect(home: Home, name: str) -> Client:
-    """The model's client, once it knows its window. Raises ModelError."""
-    made = client(home, name)
-    if find_window := getattr(made, "find_window", None):
+async def connect(home: Home, name: str) -> None:
+    """Have the model's client find its context window, if it must ask the server. Raises ModelError."""
+    if find_window := getattr(client(home, name), "find_window", None):
         await find_window()
-    return made
 
 
 def output_limit(model: Model) -> int:

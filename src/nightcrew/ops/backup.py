@@ -21,7 +21,13 @@ from nightcrew.store.schema import FORMAT
 from nightcrew.units import iso
 
 MANIFEST, TABLES = "nightcrew-backup.json", "tables.sqlite"
-OWN_FILES = ("config.yaml", "personas", "skills", "memory", ".env")  # secrets last: they lie in a draft only briefly
+OWN_FILES = (
+    "config.yaml",
+    "personas",
+    "skills",
+    "memory",
+    ".env",
+)  # secrets last, so that a draft holds them only briefly
 
 
 def back_up(home: Home, path: Path, *, with_env: bool = True) -> dict[str, Any]:

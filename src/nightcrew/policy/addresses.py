@@ -1,4 +1,4 @@
-"""An address that a model made up is a message. This tells it from one that the run was given, by the journal."""
+"""Telling an address that a model made up, which could carry data out, from one that the run was given."""
 
 import html
 import os

@@ -11,9 +11,10 @@ from typing import Any, Literal
 from sqlalchemy import JSON, Column, ColumnElement, Integer, String, Table, Text, bindparam, literal_column, select
 
 from nightcrew import steady_clock
+from nightcrew.delivery import outbox
 from nightcrew.errors import ConflictError, NotFoundError, UsageError
 from nightcrew.home import Home
-from nightcrew.policy import audit, grants, verdicts
+from nightcrew.policy import audit, grants
 from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.runs import dispatch, lifecycle, records
 from nightcrew.runs.records import Run
@@ -122,7 +123,7 @@ def describe(home: Home, approval: Approval) -> dict[str, Any]:
 
 
 def shown_state(home: Home, approval: Approval) -> str:
-    """hal0's states call it denied when nobody answered."""
+    """The state for people. hal0's `denied` also covers entries that expired, or were withdrawn or replaced."""
     if approval.decided_by == RUN_END:
         later = approvals.c.enqueued_at > approval.enqueued_at, approvals.c.hit_count == approval.hit_count + 1
         replaced = approval.job_id and newest(home, approvals.c.job_id == approval.job_id, *later, limit=1)
@@ -289,6 +290,7 @@ def _decide(home: Home, approval: Approval, state: State, outcome: str, by: str,
 
 
 def _amend_notice(home: Home, approval: Approval, outcome: str) -> None:
+    """Rewrite the notice of a settled approval, so that it says who decided and has no buttons."""
     if outcome == "withdrawn" and approval.job_id and records.get(home, approval.root).cancel:
         return  # a newer slot may have replaced the run, and the one notice then stands for that too
     told = approval
@@ -302,15 +304,24 @@ def _amend_notice(home: Home, approval: Approval, outcome: str) -> None:
     else:
         said = approval.error or approval.result
         verdict = f"**{outcome.title()}** by {approval.decided_by}{f': {said}' if said else '.'}"
-    verdicts.show(home, told.root, told.id, told.tool, verdict)
+
+    def rewritten(notice: str) -> str:
+        call = notice[notice.find("```") : notice.rfind("```") + 3]
+        return f"{one_line(verdict, 300)}\n\nRun {told.root[:8]}, `{told.tool}`:\n\n{call}"
+
+    outbox.amend(home, told.root, told.id, rewritten)
 
 
 def is_overdue(home: Home, approval: Approval) -> bool:
-    return approval.state == "pending" and approval.expires_at <= time.time() and approval.expires_at <= _surely(home)
+    return (
+        approval.state == "pending"
+        and approval.expires_at <= time.time()
+        and approval.expires_at <= _earliest_now(home)
+    )
 
 
-def _surely(home: Home) -> float:
-    """An expiry cannot be undone, so it goes by a time that has surely come."""
+def _earliest_now(home: Home) -> float:
+    """The earliest that the true time can be. An expiry cannot be undone, so it goes by this."""
     return steady_clock.now(home.path, PROBATION).earliest
 
 
@@ -323,7 +334,7 @@ def expire(home: Home, approval: Approval, *, wake: bool = False) -> Approval:
 
 def expire_overdue(home: Home) -> None:
     """A daemon wakes a run at its expiry. This is for when none runs, or the clock was in doubt at that moment."""
-    _settle_all(home, lambda overdue: expire(home, overdue, wake=True), approvals.c.expires_at <= _surely(home))
+    _settle_all(home, lambda overdue: expire(home, overdue, wake=True), approvals.c.expires_at <= _earliest_now(home))
 
 
 def withdraw(home: Home, run_id: str, key: str | None = None) -> None:

@@ -40,7 +40,7 @@ async def shortfall(session: Session, walls: Walls, needs: object = None) -> str
 
 
 async def put_up(session: Session, persona: Persona) -> None:
-    """Before the run works. The user's `--check` is contained too, since it runs what the agent has written."""
+    """Set up the walls. The user's `--check` is contained too, since it runs what the agent has written."""
     if not persona.contained or not isinstance(session.executor, BuiltIn):
         return
     if why := await shortfall(session, walls := Walls.of(session.spec)):

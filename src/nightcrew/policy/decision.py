@@ -9,10 +9,11 @@ from typing import Any
 
 from nightcrew.backends.shell import COMMAND_LIMIT
 from nightcrew.backends.walls.plan import Walls
-from nightcrew.policy import addresses, guarding, paths, programs
+from nightcrew.policy import addresses, paths, programs
 from nightcrew.policy.acts import HOLE, READ, SHELL, WRITES, Act, Command, FileUse, Match, split_glob
 from nightcrew.policy.personas import Persona
 from nightcrew.policy.rules import Rule, read_rules
+from nightcrew.policy.standing import Standing, standing_of
 from nightcrew.runs.session import Session
 from nightcrew.runs.tools import as_text, first_argument, main_argument
 from nightcrew.text import one_line
@@ -126,9 +127,9 @@ async def judge(session: Session, rights: Rights, name: str, args: dict[str, Any
     if any(isinstance(act, Command) and act.changes and _CHANGES_POLICY.search(act.subject) for act in acts):
         return Verdict(Action.DENY, "Only a person may answer approvals, or change personas and budgets.")
     real = await _resolve_files(session, rights, acts)
-    line, standing = subject if name == SHELL else None, guarding.Standing()
+    line, standing = subject if name == SHELL else None, Standing()
     if guarded := rights.default is not Action.ALLOW:
-        standing = await guarding.standing(session, rights.persona, name, args, acts, partial(rights.name, real, line))
+        standing = await standing_of(session, rights.persona, name, args, acts, partial(rights.name, real, line))
     if rights.persona.contained and args.get("outside"):  # even `git status` runs what a folder's files tell it to
         acts = [replace(act, changes=True) if isinstance(act, Command) and act.words else act for act in acts]
     verdicts = [rights.weigh(act, line, inside=standing.inside) for act in acts]

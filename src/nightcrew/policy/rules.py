@@ -9,12 +9,11 @@ from nightcrew.errors import UsageError
 
 # All of our own, whether or not this home offers them.
 TOOLS = (
-    *("shell_exec", "shell_status", "read_file", "write_file", "edit_file", "skill_read"),
-    *("web_fetch", "web_search", "history_search", "history_read"),
-    *("memory_read", "memory_write", "ask_human", "report_failure", "output_read", "spawn_subagent"),
-    "attach_file",
-    *("cron_create", "cron_list", "cron_delete", "bus_send", "bus_broadcast", "bus_peers", "bus_drain"),
-    *("cron_update", "state_write"),
+    *("shell_exec", "shell_status", "read_file", "write_file", "edit_file", "attach_file"),
+    *("web_fetch", "web_search", "history_search", "history_read", "memory_read", "memory_write", "skill_read"),
+    *("ask_human", "report_failure", "output_read", "spawn_subagent"),
+    *("cron_create", "cron_list", "cron_update", "cron_delete", "state_write"),
+    *("bus_send", "bus_broadcast", "bus_peers", "bus_drain"),
     *("remote_delegate_task", "remote_worker_status", "remote_worker_result", "remote_worker_cancel"),
 )
 _FORM = re.compile(r"([\w.*?-]+)\s*(?:\((.+)\))?", re.DOTALL)

@@ -144,10 +144,8 @@ class Stage:
             if layer.exists and (
                 found := await asyncio.to_thread(layer.changes, kept_for(session.home, session.run.id))
             ):
-                listing, workdir = (
-                    session.journal.attach(changes.pack(found), "application/json", "changes"),
-                    str(layer.original),
-                )
+                listing = session.journal.attach(changes.pack(found), "application/json", "changes")
+                workdir = str(layer.original)
                 said = in_words(found, workdir, "Would change")
                 session.journal.add(FilesChanged(said, workdir, this_machine(), began, listing))
         except OSError as error:

@@ -11,7 +11,7 @@ PASSING = ("unreachable", "rate_limit")
 
 
 def shared_fault(home: Home, run: Run) -> str | None:
-    """A run's own --max-cost is none: its entry names that cap, and not `budget`."""
+    """The kind of fault that ended the run, if other runs will meet it too. Its own --max-cost is not one."""
     if run.reason == "backend":
         return run.reason
     if run.reason not in ("model_error", "budget"):

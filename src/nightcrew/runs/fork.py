@@ -33,8 +33,8 @@ from nightcrew.runs.executors import BuiltIn
 from nightcrew.runs.origins import Fork
 from nightcrew.runs.records import Run
 
-# What the original did, paid for or holds. The copy has only their words.
-_NOT_THE_COPYS = (
+# These record what the original did, paid for or holds. The copy gets each as a plain note.
+_COPIED_AS_NOTES = (
     *(BackendUsed, BusDrained, Charge, FilesChanged, ModelFault),
     *(CallRecorded, NoWall, WallMet, WouldAsk),
     *(NotRecorded, SubagentParked, SubagentStarted, WorktreeMade),
@@ -95,4 +95,4 @@ def _shared(entries: list[Entry], at: int | None, *, with_message: bool) -> list
 def _copied(entry: Entry, *, same_model: bool) -> Entry:
     if isinstance(entry, ModelReply):  # signed reasoning means nothing to another model
         return replace(entry, usage=None, native=entry.native if same_model else None)
-    return Note(entry.text) if isinstance(entry, _NOT_THE_COPYS) else entry
+    return Note(entry.text) if isinstance(entry, _COPIED_AS_NOTES) else entry

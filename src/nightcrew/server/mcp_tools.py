@@ -73,7 +73,7 @@ async def serve_stdio(home: Home, server: "Server[Any]") -> None:
 
     async with stdio_server() as (incoming, outgoing):
         await server.run(incoming, outgoing, server.create_initialization_options())
-    # A client that takes its leave closes our input and waits. One that dies closes our output too.
+    # A client that exits cleanly closes our input and waits. One that dies closes our output too.
     (output := select.poll()).register(sys.stdout, select.POLLERR)
     if not output.poll(100):
         reading.acknowledge(home, owners.me(home))

@@ -60,12 +60,9 @@ def _sqlite(path: Path) -> Dialect:
     engine = create_engine(url, module=sqlite3, creator=open_connection, isolation_level="AUTOCOMMIT", max_overflow=-1)
 
     @event.listens_for(engine, "handle_error")
-    def keep_word(fault: ExceptionContext) -> None:
+    def note_a_full_disk(fault: ExceptionContext) -> None:
         # A quota, or a limit on a file's size, shows as an I/O error.
-        if _code(fault.original_exception) in (
-            sqlite3.SQLITE_FULL,
-            sqlite3.SQLITE_IOERR,
-        ):
+        if _code(fault.original_exception) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
             note_full(path.parent)
 
     return Dialect(engine, "BEGIN IMMEDIATE", "PRAGMA quick_check(1)", explain)

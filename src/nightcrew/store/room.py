@@ -1,4 +1,4 @@
-"""A full disk: seeing it coming, and keeping word of it. The word is an empty file's time, which takes no room."""
+"""Checking for free disk space, and recording when there was none. The record is an empty file's time."""
 
 import shutil
 from contextlib import suppress

@@ -76,7 +76,7 @@ def changes_something(call: Call) -> bool:
 
 
 def _note_a_cut(session: Session) -> None:
-    """After a crash, what the call did cannot be told from what others have done since."""
+    """Note a call that a crash cut short. Its changes cannot be told from those that others made since."""
     turn = session.journal.turn()
     intent, ended = last(Intent, turn), {result.key for result in every(ToolResult, turn)}
     if not intent or intent.key in ended or last(FilesChanged, session.journal.entries[intent.seq :]):

@@ -29,7 +29,7 @@ Positive = Annotated[int, Field(ge=1)]
 
 
 def _outlasts_a_cut(function: Callable[..., Awaitable[object]]) -> Callable[..., Awaitable[object]]:
-    """A model can check what became of a command that was cut off, so that does not end its run."""
+    """Report a broken connection to the model, which can check what became of the command. The run goes on."""
 
     @wraps(function)
     async def told(**arguments: Any) -> object:

@@ -1,4 +1,4 @@
-"""Walls of macOS's sandbox-exec. Untried: no Mac was at hand. In a profile, the last rule that matches decides."""
+"""Walls of macOS's sandbox-exec. In a profile, the last rule that matches decides."""
 
 import json
 import subprocess
@@ -16,7 +16,7 @@ _BASE = """(version 1) (deny default) (allow process-exec process-fork sysctl-re
 
 @cache
 def works() -> bool:
-    """Since it is untried, it must be seen to let a command run, and to stop one."""
+    """No test runs sandbox-exec, so check here that it lets a command run and refuses it a hidden file."""
     this = Path(__file__).resolve()
     plan = Plan(Walls(this.parent), [], [this], [], this.parent)
     trial = [*command(plan, Path("/var/empty"), []), "sh", "-c", '! cat "$0"', str(this)]

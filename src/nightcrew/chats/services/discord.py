@@ -110,7 +110,7 @@ class Discord(Service):
             inbox.press(event["id"], event.get("member", event)["user"]["id"], event["data"]["custom_id"])
         except UsageError as error:
             response = {"type": _ANSWER, "data": {"content": self.home.env.mask(str(error)), "flags": _EPHEMERAL}}
-        with suppress(NightcrewError):  # only looks: the decision is committed
+        with suppress(NightcrewError):  # cosmetic: the decision is committed
             await self._call("POST", f"/interactions/{event['id']}/{event['token']}/callback", response)
 
     def _incoming(self, event: Json, is_direct: bool, parent: object) -> Incoming | None:

@@ -75,7 +75,7 @@ class Telegram(Service):
             shown = inbox.press(event_id, str(query["from"]["id"]), query.get("data", ""))
         except UsageError as error:
             shown = self.home.env.mask(str(error))
-        with suppress(NightcrewError):  # only looks: the decision is committed
+        with suppress(NightcrewError):  # cosmetic: the decision is committed
             await self._call("answerCallbackQuery", callback_query_id=query["id"], text=shown[:200])
 
     async def _call(self, method: str, **body: Any) -> Any:

@@ -36,7 +36,7 @@ async def kept_alive() -> AsyncIterator[None]:
     async with AsyncExitStack() as stack:
 
         @cache
-        def client() -> httpx2.AsyncClient:  # made in the first post, whose failure a wrong proxy setting then is
+        def client() -> httpx2.AsyncClient:  # made in the first post, so that a bad proxy setting fails that post
             stack.push_async_callback((made := _client()).aclose)
             return made
 

@@ -67,7 +67,7 @@ class AcpAgent:
 
 class _Turn:
     def __init__(self, agent: AcpAgent, session: Session, child: Child) -> None:
-        self._agent, self._session, self._child = agent, session, child
+        self._agent, self._session = agent, session
         self._permits = agent.permits or Permits(session)
         self._record = Record(session, audited=not self._permits.proxied)
         self._connection = Connection(self._handle, child.stdin, child.stdout)

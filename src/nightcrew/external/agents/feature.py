@@ -10,7 +10,7 @@ from nightcrew.runs.feature import Feature, Finding
 from nightcrew.runs.session import AGENTS, Session
 from nightcrew.runs.spec import RunSpec, this_machine
 
-TABLES = (tokens.tokens,)
+TABLES = (tokens.tokens,)  # `Home.define_tables` finds a table only through a feature that imports it
 
 
 class OutsideAgents(Feature):

@@ -30,10 +30,7 @@ _LISTED = {"object": "model", "created": 0, "owned_by": "nightcrew"}
 _FAULTS = {
     "too_long": (400, "context_length_exceeded"),
     "refused": (400, "request_refused"),
-    "setup": (
-        424,
-        "model_unusable",
-    ),  # not the provider's own 401, which the caller would take for a fault in its token
+    "setup": (424, "model_unusable"),  # not the provider's 401, which the caller would blame on its own token
     "rate_limit": (429, "rate_limit_exceeded"),
     "timeout": (504, "model_timeout"),
 }

@@ -78,7 +78,7 @@ async def _acp(session: Session, target: Target, record: Record) -> str:
         unusable = "toolsets" if host.toolsets else "a provider without a model"
         mend = f"Upgrade it to 0.21, or take that out of remote.hosts.{target.alias}."
         raise RemoteError("invalid_config", f"{name} is too old to be given {unusable}. {mend}")
-    # What it asks leave for is judged by a persona of this machine: the profile names one of Hermes's own.
+    # A persona of this machine judges its permission requests: the profile names one of Hermes's own.
     session.spec = session.spec.but(persona=None, workdir=probed(session.journal.entries).workspace)
     agent = AcpAgent(
         name,

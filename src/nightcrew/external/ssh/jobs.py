@@ -146,11 +146,10 @@ async def cancel(home: Home, job_id: str, creator: str | None = None) -> Job:
     return status(home, run.id)
 
 
-def list_jobs(home: Home, limit: int = 20, creator: str | None = None) -> list[Job]:
+def list_jobs(home: Home, limit: int) -> list[Job]:
     """Newest first."""
     slots.revive_all(home)
-    placed = select(placements.c.run_id).where(*([placements.c.creator == creator] if creator else []))
-    found = records.newest(home, runs.c.id.in_(placed), limit=limit)
+    found = records.newest(home, runs.c.id.in_(select(placements.c.run_id)), limit=limit)
     return [_brief(home, run, journal.read(home, run.id)) | {"goal": one_line(run.spec.prompt, 200)} for run in found]
 
 

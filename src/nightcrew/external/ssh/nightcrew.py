@@ -19,8 +19,7 @@ from nightcrew.runs.session import Session
 
 LOOK_AGAIN = 300.0  # while a person is waited for, who may answer on the other machine
 _OPTIONS = {"backend", "model", "agent", "memory", "tools", "allow", "max_iterations", "max_cost", "check", "quiet"}
-_OPTIONS |= {"worktree", "share_workdir"}
-_OPTIONS |= {"allow_read", "allow_write", "allow_host"}
+_OPTIONS |= {"worktree", "share_workdir", "allow_read", "allow_write", "allow_host"}
 
 
 def _job(entries: Sequence[Entry]) -> dict[str, Any]:

@@ -130,7 +130,10 @@ def _foreign(home: Home, entry: Any, profile: hermes.Profile) -> ImportedJob:
     job = ImportedJob("?")
     try:
         job.name = job_name(entry.get("name") or entry["id"])
-        openclaw.read(home, entry, job) if "payload" in entry else hermes.read(home, entry, job, profile)
+        if "payload" in entry:
+            openclaw.read(home, entry, job)
+        else:
+            hermes.read(home, entry, job, profile)
     except UsageError as error:
         job.leave_out(str(error))
     except (LookupError, TypeError, ValueError, AttributeError) as error:

@@ -23,7 +23,7 @@ class Standing:
     leaks: list[str] = field(default_factory=list)  # each is a reason to ask
 
 
-async def standing(
+async def standing_of(
     session: Session,
     persona: Persona,
     name: str,
