@@ -1,6 +1,7 @@
 """File locks, which the kernel frees however their process dies."""
 
 import fcntl
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -25,3 +26,12 @@ def is_locked(path: Path) -> bool:
         except BlockingIOError:
             return True
     return False
+
+
+def lock_soon(path: Path) -> IO[str] | None:
+    """Like `try_lock`, for a file that others look at with `is_locked`, which holds it for an instant."""
+    for _ in range(10):
+        if lock := try_lock(path):
+            return lock
+        time.sleep(0.02)
+    return None

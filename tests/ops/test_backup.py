@@ -1,12 +1,15 @@
+import fcntl
 import json
 import random
 import zipfile
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import func, select
 
+from nightcrew import locks
 from nightcrew.app import open_home
 from nightcrew.ops import copying, staging
 from nightcrew.ops.backup import MANIFEST, TABLES
@@ -141,6 +144,14 @@ def test_backups_beside_a_busy_daemon_are_consistent_and_restore_waits_for_it(cr
         assert all(run["deliveries"] for run in empty.json("runs", "list", "--status", "succeeded"))
     assert "daemon stop" in crew("restore", "b.zip", "--force").err
     assert owners.daemon_runs(crew.home)
+
+
+def test_a_command_that_looks_for_a_daemon_is_not_taken_for_one(saved, empty, monkeypatch):
+    empty.path.mkdir(exist_ok=True)
+    with (empty.path / "daemon.lock").open("a") as look:
+        fcntl.flock(look, fcntl.LOCK_SH)
+        monkeypatch.setattr(locks, "time", SimpleNamespace(sleep=lambda _: look.close()))
+        assert empty("restore", saved).code == 0
 
 
 def test_a_home_moves_to_postgres_and_back_with_nothing_lost(crew, saved, empty, postgres):

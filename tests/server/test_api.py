@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from nightcrew.runs import records
 from tests.support.crew import eventually
 from tests.support.model import Say, call
 
@@ -76,6 +77,12 @@ def test_a_running_run_is_cancelled(api, model):
     run = once(api, api.post("/api/runs", json={"prompt": "Wait."}).json(), "running")
     assert api.post(f"/api/runs/{run['id']}/cancel").is_success
     once(api, run, "cancelled")
+
+
+def test_a_resume_takes_a_max_cost_of_zero(crew, still_api):
+    run = still_api.post("/api/runs", json={"prompt": "Go.", "max_cost": 5}).json()
+    assert still_api.post(f"/api/runs/{run['id']}/resume", json={"max_cost": 0}).is_success
+    assert records.get(crew.home, run["id"]).spec.max_cost == 0
 
 
 def test_runs_are_listed_in_pages_and_a_key_starts_one_once(still_api):

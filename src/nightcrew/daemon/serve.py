@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 import signal
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -15,7 +14,6 @@ from nightcrew.daemon.children import CLEAN_UP_SECONDS, Lifeline
 from nightcrew.daemon.supervisor import Supervisor
 from nightcrew.errors import ConflictError, NightcrewError
 from nightcrew.home import Home
-from nightcrew.locks import try_lock
 from nightcrew.runs import owners
 from nightcrew.runs.feature import features
 from nightcrew.runs.scopes import Everything
@@ -66,14 +64,8 @@ def _supervisor(home: Home) -> tuple[Supervisor, list[Callable[[], Awaitable[Non
 
 def _daemon_lock(home: Home) -> IO[str] | None:
     """SQLite has one daemon. In a cluster a home may have more, and `daemon stop` reaches the first."""
-    for _ in range(10):  # a command that asks whether a daemon runs holds the lock for an instant
-        if lock := try_lock(owners.daemon_lock(home)):
-            lock.truncate(0)
-            print(os.getpid(), file=lock, flush=True)
-            return lock
-        time.sleep(0.02)
-    if home.db.shared:
-        return None
+    if (lock := owners.take_daemon_lock(home)) or home.db.shared:
+        return lock
     raise ConflictError(f"A daemon already runs for {home.path}. See `nightcrew daemon status`.")
 
 

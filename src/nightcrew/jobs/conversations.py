@@ -1,6 +1,5 @@
 """A chat is a run that gets more messages. A task that was made in one comes back to it as such a message."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -8,7 +7,7 @@ from nightcrew.errors import ConflictError, UsageError
 from nightcrew.home import Home
 from nightcrew.jobs import prompts, slots
 from nightcrew.jobs.jobs import Job
-from nightcrew.locks import is_locked, try_lock
+from nightcrew.locks import is_locked, lock_soon
 from nightcrew.runs import lifecycle, records
 from nightcrew.runs.entries import UserMessage
 from nightcrew.runs.outcome import Outcome
@@ -20,11 +19,7 @@ from nightcrew.units import format_time
 def attending(home: Home, run_id: str) -> Iterator[None]:
     """While this lasts, the daemon leaves the conversation's tasks to this process."""
     path = home.path / "chats" / run_id
-    for _ in range(10):  # the daemon's look at the lock holds it for an instant
-        if lock := try_lock(path):
-            break
-        time.sleep(0.02)
-    else:
+    if not (lock := lock_soon(path)):
         raise ConflictError(f"Chat {run_id} is open in another terminal. `nightcrew runs reply` can still write to it.")
     with lock:
         try:

@@ -18,7 +18,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from nightcrew.config.load import read_yaml, settings_writer
 from nightcrew.errors import ConflictError, StoreError, UsageError
 from nightcrew.home import Home
-from nightcrew.locks import is_locked, try_lock
+from nightcrew.locks import is_locked
 from nightcrew.ops import copying
 from nightcrew.ops.backup import MANIFEST, OWN_FILES, TABLES, back_up
 from nightcrew.ops.staging import draft_folder
@@ -34,11 +34,9 @@ _UNREADABLE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, Lo
 def restore(home: Home, path: Path, *, force: bool = False) -> dict[str, Any]:
     """`home.db` must not have been opened: it may be damaged."""
     home.define_tables()
-    if (lock := try_lock(owners.daemon_lock(home))) is None:
+    if (lock := owners.take_daemon_lock(home)) is None:
         raise ConflictError(f"A daemon runs for {home.path}. Stop it first, with `nightcrew daemon stop`.")
     with lock, draft_folder(home, home.path) as staged:
-        lock.truncate(0)
-        print(os.getpid(), file=lock, flush=True)  # whoever holds this lock must say who it is
         aside = home.path / f"before-restore-{time.strftime('%Y%m%d-%H%M%S')}-{staged.name[-4:]}"
         manifest, files = _unpack(path.expanduser(), staged)
         source = _open_tables(path, staged / TABLES, manifest)

@@ -15,6 +15,7 @@ from nightcrew.runs.origins import Person
 from nightcrew.runs.records import Run
 from nightcrew.runs.session import Session, Tool
 from nightcrew.runs.spec import PersonaCopy, RunSpec
+from nightcrew.runs.tools import mcp_tool_name
 
 EXPIRE_EVERY = 60.0
 
@@ -91,7 +92,7 @@ class Policy(Feature):
         rules = read_rules(spec.allow)
         if rules and not spec.creator and not isinstance(spec.executor, OutsideAgent):
             known = [*toolbox(home, spec.but(origin=Person()))]
-            of_servers = tuple(f"{server}_" for server in home.config.mcp_servers)
+            of_servers = tuple(map(mcp_tool_name, home.config.mcp_servers))
             for rule in rules:
                 if not rule.names(*known) and not rule.text.startswith(of_servers):
                     raise UsageError(f"--allow: The rule '{rule.text}' names no tool. {suggest(rule.tools[0], known)}")

@@ -16,6 +16,7 @@ from nightcrew.policy.guard import refuse_inside_a_run
 from nightcrew.policy.rules import TOOLS, Rule, read_rules
 from nightcrew.runs import plugins
 from nightcrew.runs.spec import ALWAYS_OFFERED, RunSpec
+from nightcrew.runs.tools import mcp_tool_name
 from nightcrew.text import read_text, replace_file, unseen_fault
 
 DEFAULT = "default"
@@ -163,7 +164,7 @@ def examine(home: Home, persona_id: str) -> tuple[Persona, list[str]]:
 
 def _names_a_tool(home: Home, rule: Rule) -> bool:
     """The tools of MCP servers and of other agents are known only by how they start."""
-    families = tuple(f"{name}_" for name in ("agent", *home.config.mcp_servers))
+    families = ("agent_", *map(mcp_tool_name, home.config.mcp_servers))
     guessed = rule.tools[0].startswith((*families, "*"))
     return guessed or rule.names(*TOOLS, *plugins.INSTALLED.names(), *plugins.registered, *families)
 

@@ -9,6 +9,7 @@ from nightcrew.policy.rules import Rule
 from nightcrew.runs.executors import RemoteHost, Script
 from nightcrew.runs.feature import toolbox
 from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.tools import mcp_tool_name
 
 
 def must_ask(home: Home, spec: RunSpec) -> list[str]:
@@ -19,7 +20,7 @@ def must_ask(home: Home, spec: RunSpec) -> list[str]:
     place = spec.backend or home.config.execution.backend
     walled = rights.persona.contained and place in ("local", "auto", "sandbox") and bool(enclosure.kind(home))
     changing = {name: tool.effect != "read" and name not in HARMLESS for name, tool in toolbox(home, spec).items()}
-    changing |= {f"{server}_*": True for server in home.config.mcp_servers}
+    changing |= {f"{mcp_tool_name(server)}*": True for server in home.config.mcp_servers}
     offered = [Rule(name, (name,), None) for name in (["*"] if spec.tools is None else spec.tools)]
     return [
         phrase

@@ -12,7 +12,7 @@ from typing import IO, Any
 from weakref import WeakKeyDictionary
 
 from nightcrew.home import Home
-from nightcrew.locks import is_locked, try_lock
+from nightcrew.locks import is_locked, lock_soon, try_lock
 from nightcrew.runs import heartbeat
 from nightcrew.runs.spec import ANY_MACHINE, this_machine
 
@@ -83,6 +83,14 @@ def queues_here(home: Home) -> list[str]:
 
 def daemon_lock(home: Home) -> Path:
     return home.path / "daemon.lock"
+
+
+def take_daemon_lock(home: Home) -> IO[str] | None:
+    """None if a daemon has it. The holder writes its process id there, for `daemon_pid`."""
+    if lock := lock_soon(daemon_lock(home)):
+        lock.truncate(0)
+        print(os.getpid(), file=lock, flush=True)
+    return lock
 
 
 def daemon_is_here(home: Home) -> bool:

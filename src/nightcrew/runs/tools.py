@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import json
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +16,8 @@ from nightcrew.config.fields import Strict, parse
 from nightcrew.documents import Content, File, images_of, text_of
 from nightcrew.errors import NightcrewError
 from nightcrew.runs.session import Call, Caller, Effect, Tool
+
+NAME_LIMIT = 64  # of a tool, at the strictest provider
 
 
 class ToolError(NightcrewError):
@@ -138,3 +141,8 @@ def main_argument(tool: Tool, args: dict[str, Any]) -> str:
 def first_argument(args: object) -> str:
     """What stands for a call in a line of text, where its tool is not at hand."""
     return as_text(next(iter(args.values()), "") if isinstance(args, dict) else args)
+
+
+def mcp_tool_name(server: str, tool: str = "") -> str:
+    """Its name for the model and for rules. With no `tool`, the prefix that all of the server's tools have."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{server}_{tool}")[:NAME_LIMIT]

@@ -135,3 +135,10 @@ def test_a_run_without_servers_does_not_import_the_library(crew):
     out, err = process.communicate()
     assert out.strip() == "Done."
     assert "nightcrew.agent.mcp.servers" in err and "mcp.client" not in err
+
+
+def test_options_name_the_tools_of_a_server_whose_own_name_has_a_dot(crew, model):
+    crew.configure(mcp_servers={"my.calc": STDIO})
+    model.says(call("my_calc_add", a=2, b=3), "Five.")
+    assert crew("run", "Add", "--tools", "my_calc_add", "--allow", "my_calc_add").out == "Five.\n"
+    assert model.last.results == ["5"]

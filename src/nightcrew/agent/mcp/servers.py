@@ -5,8 +5,7 @@ import re
 from nightcrew.config.settings import McpServer
 from nightcrew.errors import UsageError, unknown
 from nightcrew.home import Home
-
-NAME_LIMIT = 64  # of a tool, at the strictest provider
+from nightcrew.runs.tools import mcp_tool_name
 
 
 def settings_of(home: Home, name: str) -> McpServer:
@@ -20,10 +19,6 @@ def settings_of(home: Home, name: str) -> McpServer:
     return settings
 
 
-def tool_name(server: str, tool: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", f"{server}_{tool}")[:NAME_LIMIT]
-
-
 def wanted(home: Home, patterns: list[str] | None) -> list[str]:
     """The servers whose tools `--tools` could match. Never the peerbus adapter: a second one evicts the daemon's."""
     names = [name for name, entry in home.config.mcp_servers.items() if entry.enabled]
@@ -32,5 +27,5 @@ def wanted(home: Home, patterns: list[str] | None) -> list[str]:
 
 
 def _could_match(server: str, pattern: str) -> bool:
-    prefix, (fixed, *wild) = tool_name(server, ""), re.split(r"[*?\[]", pattern)
+    prefix, (fixed, *wild) = mcp_tool_name(server), re.split(r"[*?\[]", pattern)
     return fixed.startswith(prefix) or (bool(wild) and prefix.startswith(fixed))

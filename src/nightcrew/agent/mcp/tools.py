@@ -11,12 +11,11 @@ from referencing import Registry
 
 from nightcrew.agent.mcp.connection import Connection
 from nightcrew.agent.mcp.schemas import portable
-from nightcrew.agent.mcp.servers import tool_name
 from nightcrew.errors import NightcrewError
 from nightcrew.runs.entries import Note
 from nightcrew.runs.feature import toolbox
 from nightcrew.runs.session import Call, Effect, Session
-from nightcrew.runs.tools import Parts, ToolError
+from nightcrew.runs.tools import Parts, ToolError, mcp_tool_name
 from nightcrew.text import clip, one_line
 
 DESCRIPTION_LIMIT = 2_000
@@ -53,7 +52,7 @@ async def join(session: Session, servers: list[str], stack: AsyncExitStack) -> N
     taken = set(toolbox(session.home, session.spec))
     for connection in filter(None, (start.result() for start in starts)):
         for tool in connection.tools:
-            name = tool_name(connection.name, tool.name)
+            name = mcp_tool_name(connection.name, tool.name)
             try:
                 if name in taken:
                     raise ToolError(f"{name} is taken")

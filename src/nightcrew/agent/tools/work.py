@@ -21,7 +21,7 @@ from nightcrew.runs.outcome import Failed
 from nightcrew.runs.outputs import shorten
 from nightcrew.runs.session import Call, Session, Tool
 from nightcrew.runs.spec import ALWAYS_OFFERED, RunSpec
-from nightcrew.runs.tools import FunctionTool, Parts, ToolError, tool
+from nightcrew.runs.tools import FunctionTool, Parts, ToolError, mcp_tool_name, tool
 from nightcrew.text import clip
 
 STATUS_WAIT = 10.0
@@ -171,7 +171,7 @@ class Work(Feature):
 
 def _check_tool_names(home: Home, spec: RunSpec) -> None:
     """An MCP server's tools are known only once it has started, so its prefix is enough."""
-    known, prefixes = toolbox(home, spec), tuple(f"{server}_" for server in home.config.mcp_servers)
+    known, prefixes = toolbox(home, spec), tuple(map(mcp_tool_name, home.config.mcp_servers))
     for name in spec.tools or ():
         if name not in (*known, *ALWAYS_OFFERED, "none") and "*" not in name and not name.startswith(prefixes):
             raise unknown("tool", name, known)

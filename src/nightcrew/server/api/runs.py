@@ -153,7 +153,7 @@ def resume_run(home: Here, run: Found, options: Resuming = None) -> Json:
     """With `max_cost`, under that limit."""
     with home.db.write():
         run = lifecycle.resume(home, run.id, background=True)
-        if cap := (options or {}).get("max_cost"):
+        if (cap := (options or {}).get("max_cost")) is not None:
             accounts.change_max_cost(home, run, str(cap))
     return described(home, run)
 
