@@ -9,6 +9,7 @@ import pytest
 from nightcrew.cli import chat
 from nightcrew.cli.console import Console
 from nightcrew.jobs import conversations
+from nightcrew.runs.tables import runs
 from tests.support.crew import eventually
 from tests.support.model import Say, call, error
 
@@ -112,7 +113,7 @@ def test_the_daemon_takes_a_chats_task_only_once_the_chat_is_closed(night, crew,
         night.passes(61)
     assert len(model.requests) == 2
     if pruned:
-        crew.home.db.execute(conversations.runs.delete())
+        crew.home.db.execute(runs.delete())
     night.passes()
     assert len(model.last.of("user")) == (1 if pruned else 2)
     assert ["Stretch!" in message["text"] for message in chats.telegram] == [True]
