@@ -1,15 +1,12 @@
 """The `local:` provider: a small model inside this process, for a first look with no key."""
 
 import asyncio
-import hashlib
 import json
 import os
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache, partial
-from importlib.metadata import version
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, cast
@@ -92,26 +89,16 @@ def download(name: str) -> str:
 
 @cache
 def _load(name: str) -> tuple[Any, Prompter]:
-    """The first load quantises the weights, and keeps them beside the downloads."""
+    """The quantised weights are kept in memory alone: the engine's writer hangs with less than some 25 GB free."""
     os.environ.setdefault("RUST_LOG", "error")
-    from huggingface_hub import cached_assets_path
     from mistralrs import Runner, Which
 
-    folder = Path(download(name))
-    prompter, plain = Prompter(folder), cast(Any, Which.Plain)
-    files = sorted((str(file), file.stat().st_mtime) for file in folder.glob("*.safetensors"))
-    key = hashlib.sha256(repr((files, version("mistralrs"))).encode()).hexdigest()[:16]
-    kept = cached_assets_path("nightcrew", QUANTISATION) / key
-    with TemporaryDirectory(dir=kept.parent) as scratch:
+    folder = download(name)
+    prompter, weights = Prompter(Path(folder)), cast(Any, Which.Plain)(model_id=folder)
+    with TemporaryDirectory() as scratch:
         (as_given := Path(scratch, "template.jinja")).write_text("{{ messages[0].content }}", encoding="utf-8")
-        start = partial(Runner, jinja_explicit=str(as_given), prefix_cache_n=PROMPTS_KEPT)
-        if kept.exists():
-            return start(plain(model_id=str(folder), from_uqff=sorted(map(str, kept.glob("*.uqff"))))), prompter
-        (draft := Path(scratch, "weights")).mkdir()
-        runner = start(plain(model_id=str(folder), write_uqff=str(draft / "q4k.uqff")), in_situ_quant=QUANTISATION)
-        with suppress(OSError):  # another process was first
-            draft.rename(kept)
-        return runner, prompter
+        runner = Runner(weights, in_situ_quant=QUANTISATION, jinja_explicit=str(as_given), prefix_cache_n=PROMPTS_KEPT)
+    return runner, prompter
 
 
 def parse_calls(text: str) -> tuple[str, list[ToolCall]]:
