@@ -77,8 +77,8 @@ def holds(found, expected):
     return found == expected
 
 
-def test_each_earlier_format_has_its_home():
-    assert {f"{number:04}" for number in range(1, int(FORMAT))} <= {path.name for path in HOMES.iterdir()}
+def test_each_format_has_its_home():
+    assert {f"{number + 1:04}" for number in range(int(FORMAT))} == {path.name for path in HOMES.iterdir()}
 
 
 def test_its_schema_becomes_that_of_a_new_database(crew, released):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,10 +12,11 @@ from nightcrew.store.schema import FORMAT
 from nightcrew.text import replace_file
 from tests.store.test_released_homes import HOMES
 from tests.support.model import call, error
+from tests.support.postgres import Postgres
 
 SHOWN = (
     *(f"{group} list" for group in ("runs", "cron", "batch", "approvals", "audit", "deliveries", "board")),
-    *("memory history", "bus peers", "audit verify"),
+    *("memory history", "bus peers", "audit verify", "cron state chart"),
 )
 # Our SQLite has no `iterdump`. Python's cannot dump a full-text index, so that is built again from its rows.
 DUMP = """
@@ -40,12 +42,28 @@ def fill(crew, model):
     model.says(call("memory_write", text="The cat is called Tom."), call("spawn_subagent", prompt="Help"), "Done.")
     crew("cron", "run", "standup")
     crew("batch", "run", "--input", "-", "--prompt", "Say {item}", "--skill", "greet", stdin=b"a\nb\n")
+    watch = "--watch", "lines:echo monday", "--backfill", "--workdir", crew.work
+    crew("cron", "add", "--name", "chart", "--schedule", "0 7 * * 1", "--prompt", "Draw {input}", *watch)
+    (crew.work / "chart.csv").write_text("day,count\nmonday,3\n")
+    model.says(call("attach_file", path="chart.csv"), call("state_write", text="Up to Monday."), "Drawn.")
+    drawn = crew.json("cron", "run", "chart")["id"]
     model.says(error(401))
     crew("run", "Fail", "--persona", "ops")
     model.says(call("ask_human", question="Which colour?"))
     crew("run", "Paint", "--persona", "ops")
     crew("board", "add", "An idea", "--priority", 3)
     crew("bus", "send", "me", "Hello", "--as", "you")
+    return *SHOWN, f"runs files {drawn}"
+
+
+def dump_from_postgres(crew):
+    """The same rows, restored there from a backup."""
+    crew("backup", saved := crew.work / "saved.zip")
+    with Postgres() as server, scratch() as (other, _):
+        other.configure(database_url=(url := server.new_database()))
+        assert other("restore", saved, "--force").code == 0
+        dump = subprocess.check_output(["pg_dump", "--inserts", "--no-owner", url], text=True)
+    return re.sub(r"(?m)^(--.*|\\(un)?restrict .*)\n+", "", dump)
 
 
 if __name__ == "__main__":
@@ -53,10 +71,14 @@ if __name__ == "__main__":
     os.environ["NIGHTCREW_MACHINE"] = "laptop"
     os.chdir("/")
     with scratch() as (crew, model):
-        fill(crew, model)
-        replace_file(folder / "shown.json", json.dumps({each: crew.json(*each.split()) for each in SHOWN}, indent=1))
-        dump = subprocess.check_output([sys.executable, "-c", DUMP, crew.path / "nightcrew.db"], text=True)
-        replace_file(folder / "nightcrew.sql", dump.replace(str(crew.path), "/home/user/.nightcrew"))
+        shown = {each: crew.json(*each.split()) for each in fill(crew, model)}
+        texts = {
+            "shown.json": json.dumps(shown, indent=1),
+            "nightcrew.sql": subprocess.check_output([sys.executable, "-c", DUMP, crew.path / "nightcrew.db"], text=True),
+            "postgres.sql": dump_from_postgres(crew),
+        }
+        for name, text in texts.items():
+            replace_file(folder / name, text.replace(str(crew.path.parent), "/home/user"))
         for name in ("config.yaml", "memory/default/MEMORY.md", "memory/default/.version", *FILES):
             (folder / "files" / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(crew.path / name, folder / "files" / name)
