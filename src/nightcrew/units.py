@@ -45,7 +45,8 @@ def parse_zone(name: str) -> ZoneInfo:
         zones = available_timezones()
         by_city = [zone for zone in zones if zone.lower().endswith("/" + name.lower().replace(" ", "_"))]
         hint = suggest(min(by_city, default=name), zones)
-        if re.fullmatch(r"[A-Z]{2,4}|.*[+-][\d:]+", name):  # the nearest spelling of PST or UTC+2 is another time
+        # The nearest spelling of PST or UTC+2 is another time, and the first few zones are no help.
+        if re.fullmatch(r"[A-Z]{2,4}|.*[+-][\d:]+", name) or not hint.endswith("?"):
             hint = "Name a place, such as America/Los_Angeles or Europe/Berlin."
         raise UsageError(f"Unknown time zone '{name}'. {hint}") from None
 

@@ -57,8 +57,8 @@ def test_a_failed_script_says_its_exit_code_and_stderr_first(crew):
     assert crew.json("cron", "run", "j")["error"] == "The script exited 3: no disk\nworking"
 
 
-@pytest.mark.parametrize("zone", ["PST", "UTC+2"])
-def test_an_abbreviation_is_not_corrected_to_another_zone(crew, zone):
+@pytest.mark.parametrize("zone", ["PST", "UTC+2", "Mars"])
+def test_an_abbreviation_or_a_strange_name_is_not_corrected_to_another_zone(crew, zone):
     assert "Name a place" in crew("cron", "next", "@daily", "--tz", zone).err
 
 
