@@ -8,6 +8,7 @@ from benchmarks.harness import QUICK, report, scratch
 from benchmarks.tasks.cases import PAGES, TASKS, Outcome
 from nightcrew.models.catalog import NO_KEY_MODEL
 from nightcrew.text import one_line, replace_file
+from tests.support.crew import TRUSTING_PERSONA
 from tests.support.http import Response, Server
 
 WARM_UP = "Say hello."
@@ -17,6 +18,13 @@ class Site(Server):
     def handle(self, request):
         page = PAGES.get(request.path)
         return Response(200 if page else 404, page or "Not found", {"Content-Type": "text/html"})
+
+
+def keep_to(site, crew):
+    """A real model may search, or make up an address. Neither leaves this machine."""
+    replace_file(crew.path / "personas/default.toml", f'{TRUSTING_PERSONA}require_approval = ["web_fetch"]\n')
+    search = {"provider": "searxng", "url": site.url}
+    crew.configure(web_fetch={"allow_private": [site.url.removeprefix("http://")]}, web_search=search)
 
 
 def contents(work):
@@ -29,11 +37,11 @@ def run_job(crew, name, prompt, options, *more):
     limits = ["--backend", options.backend, "--max-iterations", 8, "--timeout", options.timeout]
     added = crew("cron", "add", *job, *limits, *more)
     assert added.code == 0, added.err
-    wall, cpu = time.perf_counter(), time.process_time()
+    began = time.perf_counter()
     ran = crew("cron", "run", name, "--json")
     if options.verbose:
         print(ran.err)
-    return ran.json, time.perf_counter() - wall, time.process_time() - cpu
+    return ran.json, time.perf_counter() - began
 
 
 def attempt(crew, site, number, options):
@@ -43,14 +51,15 @@ def attempt(crew, site, number, options):
         replace_file(file, text)
     before = contents(work), task.memory
     quiet = ["--quiet"] if task.kind == "silent" else []
-    run, wall, cpu = run_job(crew, name, task.prompt.format(site=site.url), options, *quiet)
+    allowed = ["--allow", f"web_fetch({site.url}/*)"]
+    run, wall = run_job(crew, name, task.prompt.format(site=site.url), options, *quiet, *allowed)
     outcome, succeeded = Outcome(run, work, memory.read_text()), run["status"] == "succeeded"
     right = bool(succeeded and task.check(outcome)) if task.check else run["reason"] == "agent"
-    result = {"right": right, "wrong": succeeded and not right, "wall": wall, "cpu": cpu} | run["usage"]
+    result = {"right": right, "wrong": succeeded and not right, "wall": wall} | run["usage"]
     result["hollow"] = succeeded and task.changes and before == (contents(work), outcome.memory)
     verdict = "right" if right else "WRONG, succeeded" if succeeded else "wrong, failed"
     said = one_line(run["error"] or outcome.answer)
-    print(f"{number:2} {task.kind:8} {verdict:16} {wall:4.0f} s {cpu:4.0f} CPU s  {said}", flush=True)
+    print(f"{number:2} {task.kind:8} {verdict:16} {wall:4.0f} s  {said}", flush=True)
     return result
 
 
@@ -65,24 +74,24 @@ def main():
     parser.add_argument("--quick", action="store_true", help="Two tasks, on a scripted model that only says 'Done.'")
     options = parser.parse_args()
     with scratch() as (crew, _), Site() as site:
-        crew.configure(web_fetch={"allow_private": [site.url.removeprefix("http://")]})
+        keep_to(site, crew)
         if not QUICK:
             provider, _, name = options.model.partition(":")
             where = {"base_url": options.base_url} if options.base_url else {}
             crew.configure(models={"work": {"provider": provider, "name": name} | where})
-        run, wall, cpu = run_job(crew, "warm-up", WARM_UP, options)
+        run, wall = run_job(crew, "warm-up", WARM_UP, options)
         assert run["reason"] != "model_error", run["error"]
-        print(f"Loading, and a first prompt of {run['usage']['input_tokens']:,} tokens: {wall:.0f} s, {cpu:.0f} CPU s")
+        print(f"Loading, and a first prompt of {run['usage']['input_tokens']:,} tokens: {wall:.0f} s")
         results = [attempt(crew, site, number, options) for number in ([1, 5] if QUICK else options.only)]
     right, wrong, hollow, read, written = (
         sum(result[key] for result in results) for key in ("right", "wrong", "hollow", "input_tokens", "output_tokens")
     )
-    wall, cpu = (median(result[key] for result in results) for key in ("wall", "cpu"))
+    wall = median(result["wall"] for result in results)
     print(f"Wrong results called succeeded: {wrong}. Tokens: {read:,} in, {written:,} out.")
     report(
         ("Tasks right", f"{right} of {len(results)}", "15 of 25", right >= 15),
         ("Succeeded, and changed nothing that it was to", str(hollow), "0", not hollow),
-        ("The median task", f"{wall:.0f} s ({cpu:.0f} CPU s)", "60 s", wall < 60),
+        ("The median task", f"{wall:.0f} s", "60 s", wall < 60),
     )
 
 

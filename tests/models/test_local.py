@@ -1,15 +1,14 @@
-import json
 import shutil
+import threading
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from nightcrew.models import catalog
-from nightcrew.models.local import download, parse_calls
+from nightcrew.models.local import download, engine_of, parse_reply
 from nightcrew.models.local_prompt import Prompter
-from nightcrew.models.request import ModelError, Request, ToolSchema, UserText
-from nightcrew.runs import journal
-from nightcrew.runs.entries import ToolResult, every
+from nightcrew.models.request import ModelError, Reply, Request, ToolCall, ToolOutput, ToolSchema, UserText
 from nightcrew.text import replace_file
 from tests.support.crew import absent
 from tests.support.model import call
@@ -25,22 +24,41 @@ def smallest():
         absent(SMALLEST)
 
 
-def test_a_real_model_answers_and_then_makes_a_valid_call_from_the_weights_that_it_kept(crew, smallest, tmp_path):
+@pytest.fixture
+def local(crew, smallest, monkeypatch):
     # The engine's threads spin while they wait for each other, which beside other tests takes minutes.
-    kept = {"HF_ASSETS_CACHE": str(tmp_path / "assets"), "RAYON_NUM_THREADS": "1"}
-    crew.configure(models={"work": {"provider": "local", "name": SMALLEST, "max_output_tokens": 200}})
-    process = crew.spawn("run", "What is the capital of France?", "--tools", "none", env=kept)
-    answer, progress = process.communicate(timeout=240)
-    assert "Paris" in answer
-    assert "$0.00" in progress
-    (weights,) = tmp_path.glob("assets/**/*.uqff")
-    made = weights.stat().st_mtime_ns
+    monkeypatch.setenv("RAYON_NUM_THREADS", "1")
+    monkeypatch.setenv("CANDLE_NUM_THREADS", "1")
+    crew.configure(models={"work": {"provider": "local", "name": SMALLEST, "max_output_tokens": 100}})
+    yield engine_of(SMALLEST)
+    engine_of(SMALLEST).process.kill()
+    engine_of(SMALLEST).process.wait()
 
-    options = "--tools", "shell_status", "--max-iterations", 1, "--json"
-    run = json.loads(crew.spawn("run", "How is the command 7 doing?", *options, env=kept).communicate(timeout=240)[0])
-    assert run["reason"] != "model_error", run["error"]
-    assert not any(result.invalid for result in every(ToolResult, journal.read(crew.home, run["id"])))
-    assert [file.stat().st_mtime_ns for file in tmp_path.glob("assets/**/*.uqff")] == [made]
+
+def test_a_real_model_answers_for_nothing_and_is_started_again_if_its_process_dies(crew, local):
+    run = crew.json("run", "What is the capital of France?", "--tools", "none")
+    assert ("Paris" in run["output"], run["usage"]["cost_usd"]) == (True, 0)
+
+    local.process.kill()
+    local.process.wait()
+    run = crew.json("run", "Note that I like black coffee.", "--tools", "memory_write", "--max-iterations", 1)
+    assert "coffee" in (crew.path / "memory/default/MEMORY.md").read_text(), run
+
+
+def test_a_reply_that_nobody_wants_is_stopped_and_the_next_is_whole(local):
+    (abandoned := threading.Event()).set()
+    generate = partial(local.generate, prompt="a a a", bias={}, grammar_type="regex", max_tokens=900)
+    assert len(list(generate(abandoned, grammar="(a ){900}"))) < 100
+    events = generate(threading.Event(), grammar="one two")
+    assert "".join(event.get("text", "") for event in events) == "one two"
+
+
+def test_a_first_call_cannot_replace_a_file_unseen(smallest):
+    tools = [ToolSchema(name, "", {}) for name in ("read_file", "write_file")]
+    looked = [UserText("Go"), Reply("", [read := ToolCall("1", "read_file", {})]), ToolOutput(read, "text")]
+    assert "write_file" not in Prompter(smallest).grammar(Request("", looked[:1], tools, 9))
+    assert "write_file" in Prompter(smallest).grammar(Request("", looked, tools, 9))
+    assert "write_file" in Prompter(smallest).grammar(Request("", looked[:1], tools[1:], 9))
 
 
 def test_runs_with_other_instructions_share_the_start_that_holds_the_tools(smallest):
@@ -63,14 +81,13 @@ def test_with_no_key_a_model_that_is_downloaded_comes_first(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("text", "prose", "calls"),
     [
-        ("Just 1 < 2.", "Just 1 < 2.", []),
-        ('Ok <tool_call>[{"name": "a", "arguments": {"x": 1}}]</tool_call>', "Ok", [("a", {"x": 1})]),
-        ('<tool_call>{"name": "a"}', "", [("a", {})]),
-        ("<tool_call>a(x)</tool_call>", "", [("unreadable", "a(x)")]),
+        ("Thought: Easy.\nAnswer: 1 < 2.\n<tool_call> is a tag.", "1 < 2.\n<tool_call> is a tag.", []),
+        ('Thought: Ok\n<tool_call>\n{"name": "a", "arguments": {"x": 1}}\n</tool_call>', "Ok", [("a", {"x": 1})]),
+        ('Thought: Ok\n<tool_call>\n{"name": "a", "argum', "Ok", []),
     ],
 )
 def test_calls_are_read_from_the_text(text, prose, calls):
-    found = parse_calls(text)
+    found = parse_reply(text)
     assert (found[0], [(call.name, call.args) for call in found[1]]) == (prose, calls)
 
 

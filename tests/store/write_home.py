@@ -74,7 +74,9 @@ if __name__ == "__main__":
         shown = {each: crew.json(*each.split()) for each in fill(crew, model)}
         texts = {
             "shown.json": json.dumps(shown, indent=1),
-            "nightcrew.sql": subprocess.check_output([sys.executable, "-c", DUMP, crew.path / "nightcrew.db"], text=True),
+            "nightcrew.sql": subprocess.check_output(
+                [sys.executable, "-c", DUMP, crew.path / "nightcrew.db"], text=True
+            ),
             "postgres.sql": dump_from_postgres(crew),
         }
         for name, text in texts.items():

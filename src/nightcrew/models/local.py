@@ -1,26 +1,59 @@
-"""The `local:` provider: a small model inside this process, for a first look with no key."""
+"""The `local:` provider: a small model on this machine, for a first look with no key."""
 
 import asyncio
 import json
 import os
-import re
+import subprocess
+import sys
 import threading
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any, cast
+from typing import Any
 
 from nightcrew.config.settings import Model
-from nightcrew.models.local_prompt import ANSWER, CLOSE, OPEN, Prompter
+from nightcrew.models.local_prompt import ANSWER, CLOSE, OPEN, THOUGHT, Prompter
 from nightcrew.models.request import ModelError, OnText, Reply, Request, ToolCall
 from nightcrew.runs.entries import Usage
 from nightcrew.text import one_line
 
-QUANTISATION = "Q4K"  # at Q8_0, an AVX2 processor reads a prompt seven times as slowly
-PROMPTS_KEPT = 4  # each holds up to a gigabyte
 LONGEST_REPLY = 1000  # in tokens, unless the settings say more: a small model that rambles does so for minutes
 _one_at_a_time = ThreadPoolExecutor(1)  # a second request would only halve the speed of both
+
+
+class Engine:
+    """A model's process, which `local_engine` runs. It is started when needed, and ends with this one."""
+
+    def __init__(self, name: str) -> None:
+        self.folder = download(name)
+        self.prompter = Prompter(Path(self.folder))
+        self.process: subprocess.Popen[str] | None = None
+
+    def generate(self, abandoned: threading.Event, **request: Any) -> Iterator[dict[str, Any]]:
+        if not self.process or self.process.poll() is not None:
+            command = [sys.executable, "-P", "-m", "nightcrew.models.local_engine", self.folder]
+            pipe, env = subprocess.PIPE, {"RUST_LOG": "error", **os.environ}
+            self.process = subprocess.Popen(
+                command, stdin=pipe, stdout=pipe, env=env, text=True, start_new_session=True
+            )
+        assert self.process.stdin
+        assert self.process.stdout
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+        for event in map(json.loads, self.process.stdout):
+            if event.get("done"):
+                if event["last"]:
+                    self.process.wait()
+                if event["error"]:
+                    raise RuntimeError(event["error"])
+                return
+            if abandoned.is_set():
+                print(file=self.process.stdin, flush=True)
+            yield event
+        raise RuntimeError(f"The model's process ended with code {self.process.wait()}. Is there enough free memory?")
+
+
+engine_of = cache(Engine)
 
 
 class LocalClient:
@@ -44,34 +77,25 @@ class LocalClient:
             abandoned.set()
 
     def _generate(self, request: Request, show: Any, abandoned: threading.Event) -> Reply:
-        runner, prompter = _load(self._model.name)
-        from mistralrs import ChatCompletionRequest
-
-        chat = ChatCompletionRequest(
-            [{"role": "user", "content": prompter.prompt(request)}],
-            "default",
+        engine = engine_of(self._model.name)
+        events = engine.generate(
+            abandoned,
+            prompt=engine.prompter.prompt(request),
+            bias=engine.prompter.bias(request) if request.tools else {},
             max_tokens=min(request.max_output_tokens, self._model.max_output_tokens or LONGEST_REPLY),
             temperature=self._model.settings.get("temperature", 0.0),
-            grammar=prompter.grammar(request) if request.tools else None,
-            grammar_type="lark" if request.tools else None,
-            stream=True,
+            **({"grammar": engine.prompter.grammar(request), "grammar_type": "lark"} if request.tools else {}),
         )
         text, shown, usage, finish = "", 0, Usage(cost=0), None
-        for chunk in runner.send_chat_completion_request(chat):
-            if abandoned.is_set():
-                break
-            text, finish = text + (chunk.choices[0].delta.content or ""), chunk.choices[0].finish_reason
-            if show and (prose := text.partition("<")[0])[shown:]:
+        for event in events:
+            text, finish = text + event.get("text", ""), event.get("finish", finish)
+            if "usage" in event:
+                usage = Usage(event["usage"][0], event["usage"][1], cost=0)
+            prose = text.partition(ANSWER)[2] if request.tools else text
+            if show and prose[shown:] and not abandoned.is_set():
                 show(prose[shown:])
                 shown = len(prose)
-            if chunk.usage:
-                usage = Usage(chunk.usage.prompt_tokens, chunk.usage.completion_tokens, cost=0)
-        prose, calls = parse_calls(text)
-        match calls:
-            case [ToolCall(name=ANSWER.name, args={"text": str(prose)})]:
-                calls = []
-        if show and prose[shown:]:
-            show(prose[shown:])
+        prose, calls = parse_reply(text) if request.tools else (text, [])
         return Reply(prose, calls, usage, finish)
 
 
@@ -87,30 +111,13 @@ def download(name: str) -> str:
         raise ModelError("setup", f"Cannot download {name}: {one_line(str(error), 300)}") from error
 
 
-@cache
-def _load(name: str) -> tuple[Any, Prompter]:
-    """The quantised weights are kept in memory alone: the engine's writer hangs with less than some 25 GB free."""
-    os.environ.setdefault("RUST_LOG", "error")
-    from mistralrs import Runner, Which
-
-    folder = download(name)
-    prompter, weights = Prompter(Path(folder)), cast(Any, Which.Plain)(model_id=folder)
-    with TemporaryDirectory() as scratch:
-        (as_given := Path(scratch, "template.jinja")).write_text("{{ messages[0].content }}", encoding="utf-8")
-        runner = Runner(weights, in_situ_quant=QUANTISATION, jinja_explicit=str(as_given), prefix_cache_n=PROMPTS_KEPT)
-    return runner, prompter
-
-
-def parse_calls(text: str) -> tuple[str, list[ToolCall]]:
-    """The prose of a reply, and its calls. A call that cannot be read is kept, so that the model hears of it."""
-    calls = []
-    for written in re.findall(f"(?s){OPEN}(.*?)(?:{CLOSE}|$)", text):
-        try:
-            found = json.loads(written)
-            entries = [
-                (str(e["name"]), dict(e.get("arguments", {}))) for e in (found if isinstance(found, list) else [found])
-            ]
-            calls += [ToolCall(os.urandom(4).hex(), name, args) for name, args in entries]
-        except (ValueError, KeyError, TypeError):
-            calls.append(ToolCall(os.urandom(4).hex(), "unreadable", written))
-    return text.partition(OPEN)[0].rstrip(), calls
+def parse_reply(text: str) -> tuple[str, list[ToolCall]]:
+    """The answer, or the thought and its call. The grammar allows nothing else, unless the reply was cut off."""
+    thought, _, rest = text.removeprefix(THOUGHT).partition("\n")
+    if f"\n{rest}".startswith(ANSWER):
+        return rest.removeprefix(ANSWER.lstrip()), []
+    try:
+        call = json.loads(rest.strip().removeprefix(OPEN).removesuffix(CLOSE))
+    except ValueError:
+        return thought, []
+    return thought, [ToolCall(os.urandom(4).hex(), call["name"], call["arguments"])]

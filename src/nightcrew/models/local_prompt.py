@@ -12,41 +12,73 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from nightcrew.models.request import Message, ModelError, Reply, Request, ToolCall, ToolOutput, ToolSchema, UserText
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
+# A small model that may open with its answer makes up a file's text, or a change. So each reply opens with a thought.
+THOUGHT, ANSWER = "Thought: ", "\nAnswer: "
 HABITS = (
     "Your tools really work. You know nothing of a file, a page or the machine until you call a tool, and nothing is "
-    "changed or saved until you call one. Make one call and wait for its result. When the task is done, answer briefly."
+    "changed or saved until you call one. Look at a file before you change it. Count, copy, move and delete with the "
+    "shell. Open each reply with one line of thought: what you now know, and what is left to do. Then make one call, "
+    "or answer briefly if nothing is left. If the task cannot be done, call report_failure."
 )
-# A small model that may open with prose makes up a file's text, so it must open with a call. This is its way out.
-ANSWER = ToolSchema(
-    "answer",
-    "Reply at once. Only for small talk, or for what this conversation already says.",
-    {"properties": {"text": {"type": "string"}}, "required": ["text"]},
-)
+BLIND = ("write_file", "edit_file")  # as a first call, these replace what the model has never seen
+FIRST_EAGERNESS, EAGERNESS = 6.0, 4.0  # added to the logit of a call: a small model would rather only talk
+SILENT = "[SILENT]"
+
+Step = tuple[str, str, dict[str, str], str]  # the thought, the tool, its arguments and its result
 
 
-def _example(task: str, *steps: tuple[str, dict[str, str], str], answer: str) -> list[Message]:
+def _example(task: str, *steps: Step, thought: str, answer: str) -> list[Message]:
     messages: list[Message] = [UserText(task)]
-    for name, args, result in steps:
-        messages += [Reply("", [call := ToolCall("example", name, args)]), ToolOutput(call, result)]
-    return [*messages, Reply(answer)]
+    for why, name, args, result in steps:
+        messages += [Reply(why, [call := ToolCall("example", name, args)]), ToolOutput(call, result)]
+    return [*messages, Reply(f"{THOUGHT}{thought}{ANSWER}{answer}")]
 
 
 # Without them a small model says that it has no access to files, or that it has done what it has not.
 _EXAMPLES = [
-    _example("Which user am I?", ("shell_exec", {"command": "whoami"}, "guest"), answer="You are the user guest."),
+    _example(
+        "How big is the folder photos?",
+        ("A shell command can measure it.", "shell_exec", {"command": "du -sh photos"}, "2.1G\tphotos"),
+        thought="The output says 2.1G. Nothing is left to do.",
+        answer="The folder photos holds 2.1 GB.",
+    ),
     _example(
         "Make the theme in ui.ini dark.",
-        ("read_file", {"path": "ui.ini"}, "font=12\ntheme=light"),
-        ("edit_file", {"path": "ui.ini", "old": "theme=light", "new": "theme=dark"}, "Edited ui.ini."),
+        ("I must see the file before I change it.", "read_file", {"path": "ui.ini"}, "font=12\ntheme=light"),
+        (
+            "The file says theme=light. I have not changed it yet.",
+            "edit_file",
+            {"path": "ui.ini", "old": "theme=light", "new": "theme=dark"},
+            "Edited ui.ini.",
+        ),
+        thought="The edit worked. Nothing is left to do.",
         answer="The theme is now dark.",
     ),
     _example(
         "Sum up plan.txt.",
-        ("read_file", {"path": "plan.txt"}, "Cannot read plan.txt: There is no such file."),
-        ("report_failure", {"reason": "plan.txt does not exist."}, "Reported."),
+        ("I must read it first.", "read_file", {"path": "plan.txt"}, "Cannot read plan.txt: There is no such file."),
+        (
+            "That failed, so the task cannot be done. I must report it.",
+            "report_failure",
+            {"reason": "plan.txt does not exist."},
+            "Reported.",
+        ),
+        thought="It is reported.",
         answer="It could not be done.",
     ),
+    _example(
+        "Note that I like green tea.",
+        ("Only a note in memory lasts.", "memory_write", {"text": "The user likes green tea."}, "Saved."),
+        thought="It is saved. Nothing is left to do.",
+        answer="I have noted that you like green tea.",
+    ),
 ]
+_QUIET_EXAMPLE = _example(
+    "Warn me if the disk is over 90% full.",
+    ("I must look first.", "shell_exec", {"command": "df --output=pcent ."}, "Use%\n 41%"),
+    thought="41% is not over 90%, so there is nothing to tell.",
+    answer=SILENT,
+)
 
 
 class Prompter:
@@ -69,17 +101,14 @@ class Prompter:
     def prompt(self, request: Request) -> str:
         """What differs between runs comes after the tools, so that the engine need not read those again."""
         system, particular = request.system, ""
-        tools = [
-            {"name": t.name, "description": t.description, "parameters": _plain(t.parameters)}
-            for t in _offered(request)
-        ]
+        tools = [{"name": t.name, "description": t.description, "parameters": _plain(t)} for t in request.tools]
         if tools:
             system, _, particular = system.partition("\n\n")
-            system += f" {HABITS}" if self._knows_tools else f" {HABITS}\n\n{_listed(_offered(request))}"
-        turns = list(_turns(request.messages))
+            system += f" {HABITS}" if self._knows_tools else f" {HABITS}\n\n{_listed(request.tools)}"
+        turns = list(_turns(request.messages, thinking=bool(tools)))
         turns[0]["content"] = f"{particular}\n\n{turns[0]['content']}".lstrip()
         return self._template.render(
-            messages=[{"role": "system", "content": system}, *_turns(_examples_for(request.tools)), *turns],
+            messages=[{"role": "system", "content": system}, *_turns(_examples_for(request), thinking=True), *turns],
             tools=tools if self._knows_tools else None,
             add_generation_prompt=True,
             enable_thinking=False,  # on a processor, thinking takes minutes
@@ -87,37 +116,49 @@ class Prompter:
             **self._names,
         )
 
+    def bias(self, request: Request) -> dict[int, float]:
+        eagerness = EAGERNESS if _has_looked(request) else FIRST_EAGERNESS
+        return {int(self._ids[OPEN]): eagerness} if OPEN in self._ids else {}
+
     def grammar(self, request: Request) -> str:
-        """In llguidance's Lark: one valid call, or after a call's result also an answer in words."""
+        """In llguidance's Lark: a line of thought, then one valid call or the answer."""
+        may_write = _has_looked(request) or all(tool.name != "read_file" for tool in request.tools)
         calls = [
             {
                 "type": "object",
-                "properties": {"name": {"const": tool.name}, "arguments": _plain(tool.parameters, closed=True)},
+                "properties": {
+                    "name": {"const": tool.name},
+                    "arguments": _plain(tool) | {"additionalProperties": False},
+                },
                 "required": ["name", "arguments"],
                 "additionalProperties": False,
             }
-            for tool in _offered(request)
+            for tool in request.tools
+            if may_write or tool.name not in BLIND
         ]
         spacing = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
         opening, closing = (f"<[{self._ids[tag]}]>" if tag in self._ids else f'"{tag}"' for tag in (OPEN, CLOSE))
-        words = "TEXT | " if isinstance(request.messages[-1], ToolOutput) else ""
         return (
-            f'start: {words}{opening} "\\n" call "\\n" {closing}\n'
+            f'start: "{THOUGHT}" LINE ("\\n" {opening} "\\n" call "\\n" {closing} | {json.dumps(ANSWER)} TEXT)\n'
+            "LINE: /[^<\\n]{1,300}/\n"
             "TEXT: /[^<](?s:.*)/\n"
             f"call: %json {json.dumps({'anyOf': calls, 'x-guidance': spacing})}"
         )
 
 
-def _offered(request: Request) -> list[ToolSchema]:
-    return [*request.tools, ANSWER] if request.tools else []
+def _has_looked(request: Request) -> bool:
+    return any(isinstance(message, ToolOutput) for message in request.messages)
 
 
-def _plain(schema: dict[str, Any], *, closed: bool = False) -> dict[str, Any]:
-    """Names and types, which every grammar can express. The tool checks the rest."""
-    fields = schema.get("properties", {})
-    kept = {name: {key: field[key] for key in ("type", "enum") if key in field} for name, field in fields.items()}
-    plain = {"type": "object", "properties": kept, "required": [n for n in schema.get("required", []) if n in kept]}
-    return plain | {"additionalProperties": False} if closed else plain
+def _plain(tool: ToolSchema) -> dict[str, Any]:
+    """Names and types, which every grammar can express. A small model misuses optional switches and time limits."""
+    required = tool.parameters.get("required", [])
+    fields = {
+        name: {key: field[key] for key in ("type", "enum") if key in field}
+        for name, field in tool.parameters.get("properties", {}).items()
+        if name in required or field.get("type") not in ("boolean", "number")
+    }
+    return {"type": "object", "properties": fields, "required": [name for name in required if name in fields]}
 
 
 def _listed(tools: Sequence[ToolSchema]) -> str:
@@ -125,20 +166,24 @@ def _listed(tools: Sequence[ToolSchema]) -> str:
     return f'You have these tools:\n{lines}\nTo use one, reply only {OPEN}\n{{"name": …, "arguments": {{…}}}}\n{CLOSE}'
 
 
-def _examples_for(tools: Sequence[ToolSchema]) -> Iterator[Message]:
-    names = {tool.name for tool in tools}
-    for example in _EXAMPLES:
+def _examples_for(request: Request) -> Iterator[Message]:
+    names = {tool.name for tool in request.tools}
+    for example in [*_EXAMPLES, _QUIET_EXAMPLE] if SILENT in request.system else _EXAMPLES:
         if all(message.call.name in names for message in example if isinstance(message, ToolOutput)):
             yield from example
 
 
-def _turns(messages: Iterator[Message] | Sequence[Message]) -> Iterator[dict[str, str]]:
+def _turns(messages: Iterator[Message] | Sequence[Message], *, thinking: bool) -> Iterator[dict[str, str]]:
     for message in messages:
         match message:
             case UserText():
                 yield {"role": "user", "content": message.text}
             case ToolOutput():
                 yield {"role": "user", "content": f"<tool_response>\n{message.text}\n</tool_response>"}
-            case Reply():
+            case Reply(calls=[_, *_]):
                 calls = (json.dumps({"name": c.name, "arguments": c.args}, ensure_ascii=False) for c in message.calls)
-                yield {"role": "assistant", "content": message.text + "".join(f"{OPEN}\n{c}\n{CLOSE}" for c in calls)}
+                written = "".join(f"\n{OPEN}\n{call}\n{CLOSE}" for call in calls)
+                yield {"role": "assistant", "content": f"{THOUGHT}{message.text}{written}"}
+            case Reply():
+                bare = thinking and not message.text.startswith(THOUGHT)
+                yield {"role": "assistant", "content": f"{THOUGHT}I can answer.{ANSWER}" * bare + message.text}
