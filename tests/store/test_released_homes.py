@@ -25,6 +25,7 @@ from nightcrew.policy import grants
 from nightcrew.recall import search as recall
 from nightcrew.store.driver import sqlite3
 from nightcrew.store.schema import FORMAT, metadata
+from tests.support.crew import written
 from tests.support.model import call
 
 HOMES = Path(__file__).with_name("homes")
@@ -55,7 +56,8 @@ def released(request, crew):
     else:
         put_home(folder, saved := crew.work / "saved")
         (saved / "nightcrew.db").rename(saved / TABLES)
-        (saved / MANIFEST).write_text(json.dumps({"format": folder.name, "created_at": "2026-12-01T00:00:00+00:00"}))
+        bare = json.dumps({"format": folder.name, "created_at": "2026-12-01T00:00:00+00:00"})
+        (saved / MANIFEST).write_text(written(folder / MANIFEST) or bare)
         restored = crew("restore", shutil.make_archive(saved, "zip", saved))
         assert restored.code == 0, restored.err
     crew.config["database_url"] = url if place.endswith("postgres") else None

@@ -6,8 +6,10 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 
 from benchmarks.harness import scratch
+from nightcrew.ops.backup import MANIFEST
 from nightcrew.store.schema import FORMAT
 from nightcrew.text import replace_file
 from tests.store.test_released_homes import HOMES
@@ -56,9 +58,8 @@ def fill(crew, model):
     return *SHOWN, f"runs files {drawn}"
 
 
-def dump_from_postgres(crew):
+def dump_from_postgres(saved):
     """The same rows, restored there from a backup."""
-    crew("backup", saved := crew.work / "saved.zip")
     with Postgres() as server, scratch() as (other, _):
         other.configure(database_url=(url := server.new_database()))
         assert other("restore", saved, "--force").code == 0
@@ -72,12 +73,14 @@ if __name__ == "__main__":
     os.chdir("/")
     with scratch() as (crew, model):
         shown = {each: crew.json(*each.split()) for each in fill(crew, model)}
+        crew("backup", saved := crew.work / "saved.zip")
         texts = {
+            MANIFEST: zipfile.Path(saved, MANIFEST).read_text(),
             "shown.json": json.dumps(shown, indent=1),
             "nightcrew.sql": subprocess.check_output(
                 [sys.executable, "-c", DUMP, crew.path / "nightcrew.db"], text=True
             ),
-            "postgres.sql": dump_from_postgres(crew),
+            "postgres.sql": dump_from_postgres(saved),
         }
         for name, text in texts.items():
             replace_file(folder / name, text.replace(str(crew.path.parent), "/home/user"))
