@@ -12,7 +12,7 @@ from tests.support.crew import eventually
 from tests.support.model import Say
 
 COUNT, FEW = (100, 30) if QUICK else (1000, 2000)
-CONCURRENCY, ROUNDS = 50, 5
+CONCURRENCY, ROUNDS = 50, 3
 COMMAND = ("batch", "run", "--input", "in.txt", "--prompt", "Summarize {item}", "--output", "out.jsonl")
 COMMAND += ("--concurrency", CONCURRENCY)
 

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextlib import suppress
 from itertools import product
 from urllib.parse import urlsplit
 
@@ -25,9 +26,10 @@ def delayed(url, seconds):
     loop, port = asyncio.new_event_loop(), urlsplit(url).port
 
     async def copy(reader, writer, delay):
-        while data := await reader.read(65536):
-            await asyncio.sleep(delay)
-            writer.write(data)
+        with suppress(ConnectionError):
+            while data := await reader.read(65536):
+                await asyncio.sleep(delay)
+                writer.write(data)
         writer.close()
 
     async def relay(reader, writer):

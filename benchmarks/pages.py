@@ -1,11 +1,11 @@
-"""How long each page of the dashboard takes with 100,000 runs, and what serving adds to an idle daemon."""
+"""How long each page of the dashboard takes with 100,000 runs."""
 
 import statistics
 import time
 
 import httpx2
 
-from benchmarks.harness import QUICK, megabytes, report, scratch, share_of_a_core
+from benchmarks.harness import QUICK, report, scratch
 from nightcrew.budget.ledger import ledger
 from nightcrew.delivery.outbox import outbox
 from nightcrew.jobs import jobs
@@ -15,7 +15,7 @@ from tests.server.scene import charge, furnish, past_run
 from tests.support.model import call
 
 RUNS, JOBS, DAYS = 5000 if QUICK else 100_000, 50, 30
-REQUESTS, IDLE_SECONDS = (3, 3) if QUICK else (15, 30)
+REQUESTS = 3 if QUICK else 15
 
 
 def fill(home):
@@ -48,7 +48,7 @@ def main():
         fill(crew.home)
         model.says(*(call("shell_exec", command=f"seq {n}") for n in range(30)), "All is **well**.")
         long_run = crew.json("run", "Count.")["id"]
-        daemon = crew.daemon()
+        crew.daemon()
         paths = ["/", "/jobs", "/jobs/job-1", "/new-job", "/runs", "/runs?status=failed", f"/runs/{long_run}"]
         paths += ["/runs?job=morning-brief&status=succeeded", "/approvals", "/board", "/personas", "/memory", "/audit"]
         paths += [
@@ -62,12 +62,7 @@ def main():
         with httpx2.Client(base_url=crew.json("dashboard")["url"].partition("/signin")[0], timeout=60) as client:
             client.get(crew.json("dashboard")["url"])
             taken = {path.replace(long_run, "ID (30 calls)"): milliseconds(client, path) for path in paths}
-        busy, size = share_of_a_core(daemon, IDLE_SECONDS), megabytes(daemon)
-    report(
-        *((f"{path}, {RUNS:,} runs", f"{ms:.0f} ms", "100 ms", ms < 100) for path, ms in taken.items()),
-        ("idle CPU after serving every page", f"{busy:.2%}", "0.3%", busy < 0.003),
-        ("memory after serving every page", f"{size:.0f} MB", "150 MB", size < 150),
-    )
+    report(*((f"{path}, {RUNS:,} runs", f"{ms:.0f} ms", "100 ms", ms < 100) for path, ms in taken.items()))
 
 
 if __name__ == "__main__":

@@ -47,7 +47,8 @@ ledger = Table(
     Column("cache_write_tokens", BigInteger, nullable=False),
     Column("cost", Money),  # null if the price is unknown; below 0 to take an estimate back
     Column("estimated", Boolean, nullable=False),
-    Index("ledger_by_job", "job_id", "at"),
+    Index("ledger_by_job", "job_id", "at", "cost"),  # with the cost, so that a job's sum reads no row
+    Index("ledger_by_time", "at"),
 )
 
 # The ledger's sums, so that checking a cap does not grow slower with every call.

@@ -35,7 +35,8 @@ def upgrade() -> None:
         Column("sha256", String, ForeignKey("blobs.sha256"), primary_key=True),
     )
     op.create_index("source_blobs_by_sha256", "source_blobs", ["sha256"])
-    op.create_index("ledger_by_job", "ledger", ["job_id", "at"])
+    op.create_index("ledger_by_job", "ledger", ["job_id", "at", "cost"])
+    op.create_index("ledger_by_time", "ledger", ["at"])
     for name, table, columns, filled in (
         ("jobs_watching", "jobs", ["watch"], "watch"),
         ("source_items_due", "source_items", ["job_id", "failures", "id"], "wake_at"),

@@ -3,7 +3,7 @@
  "models": {
   "work": {
    "provider": "openai-compatible",
-   "base_url": "http://127.0.0.1:44357/v1",
+   "base_url": "http://127.0.0.1:44973/v1",
    "api_key": "${WORK_KEY}",
    "name": "scripted",
    "price": {
