@@ -11,7 +11,7 @@ from benchmarks.harness import QUICK, install_as_a_user_would, report, scratch, 
 from tests.support.crew import eventually
 from tests.support.model import Say
 
-COUNT, FEW = (100, 30) if QUICK else (1000, 2000)
+COUNT, FEW = (100, 30) if QUICK else (1000, 500)
 CONCURRENCY, ROUNDS = 50, 3
 COMMAND = ("batch", "run", "--input", "in.txt", "--prompt", "Summarize {item}", "--output", "out.jsonl")
 COMMAND += ("--concurrency", CONCURRENCY)
