@@ -35,7 +35,6 @@ _STILL_WANTED = select(runs.c.id).where(runs.c.owner == bindparam("me"), ~runs.c
 class Runner:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.home = scope, scope.home
-        self._turnstile = asyncio.Lock()
         self._busy: dict[str, asyncio.Task[Run | None]] = {}  # by run id, without subagents
         self._working: dict[Session, asyncio.Task[str]] = {}
         self._monitor: asyncio.Task[None] | None = None
@@ -82,9 +81,6 @@ class Runner:
                 self._interrupt(run_id)
             return self._claim(run_id, only_if_due=self.scope.background) if self.scope.before_claim(run_id) else None
 
-        # Runs that start in step stay in step, so that this process and the model would only ever take turns.
-        async with self._turnstile:
-            await asyncio.sleep(0)
         while True:
             try:
                 run = await in_shared_commit(self.home.db, claim)
