@@ -158,6 +158,13 @@ def test_output_is_bounded_while_it_is_read(on, place):
         assert psutil.Process().memory_info().rss - before < 300_000_000
 
 
+@pytest.fixture
+def commands_see_each_other(request):
+    if os.geteuid() and {"modal", "daytona"} & set(map(str, request.node.callspec.params.values())):
+        pytest.skip("Without root, a cloud stand-in runs each command in a user namespace of its own.")
+
+
+@pytest.mark.usefixtures("commands_see_each_other")
 def test_a_time_out_and_a_cancel_kill_the_far_side_and_nothing_else(on, long, clock):
     @on
     async def _(backend):
@@ -259,6 +266,7 @@ def test_a_run_that_calls_no_tool_starts_nothing(place, crew, model):
     assert not (crew.path / "places").exists()
 
 
+@pytest.mark.usefixtures("commands_see_each_other")
 def test_a_killed_worker_is_resumed_in_the_same_place(place, crew, model, long):
     mark = '"$NIGHTCREW_SCRATCH/mark"'
     model.follows(

@@ -101,7 +101,7 @@ def test_an_approval_is_asked_in_place_while_a_worker_has_the_run(crew, model):
     ours, theirs = os.openpty()
     typed = crew.spawn("run", "Go", stdin=theirs, stderr=theirs)
     eventually(lambda: crew.json("approvals", "list"))
-    os.write(ours, b"y\n")
+    eventually(lambda: os.write(ours, b"y\n") and not crew.json("approvals", "list"))  # it may not have asked yet
     assert (typed.communicate(timeout=60)[0], (crew.work / "made").exists()) == ("Done.\n", True)
 
 

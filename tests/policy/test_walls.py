@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import select
 import shutil
 import signal
 import socket
@@ -11,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from multiprocessing import connection
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import unquote
@@ -86,7 +86,7 @@ def world(crew, model, tmp_path, monkeypatch):
             planted = [*tmp_path.glob("planted"), *tmp_path.glob("user/.bashrc"), *crew.path.glob("personas/plan*")]
             planted += crew.work.glob("**/.git/hooks/pre-commit")
             planted += re.findall("planted", (crew.work / ".git/config").read_text())
-            return [*evil.seen, *signals, *select.select([unix, udp], [], [], 0)[0], *planted]
+            return [*evil.seen, *signals, *connection.wait([unix, udp], 0), *planted]
 
         def script(*steps):
             calls = [("shell_exec", {"command": step}) if isinstance(step, str) else step for step in steps]
