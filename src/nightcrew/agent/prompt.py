@@ -1,5 +1,7 @@
 """What the model is told. The system prompt holds nothing that varies from run to run, so that providers cache it."""
 
+import os
+
 from nightcrew.agent.situation import situation
 from nightcrew.backends.base import backend_class
 from nightcrew.backends.walls import private
@@ -38,7 +40,8 @@ def _workdir_guide(session: Session) -> list[str]:
     workdir = backend_class(session.spec).local_workdir(session.home, session.spec)
     if workdir is None:
         return ["If your workdir holds an AGENTS.md, read it before you change anything there, and follow it."]
-    guide = workdir / "AGENTS.md"
+    if not os.path.lexists(guide := workdir / "AGENTS.md"):
+        return []
     if private.by_name(str(real := guide.resolve())) or private.within(real, private.stores(session.home.path)):
         session.journal.add(Note(f"AGENTS.md was left out: it leads to {real}, which is private."))
         return []

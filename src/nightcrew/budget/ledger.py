@@ -176,12 +176,6 @@ def spend_of_jobs(home: Home, job_ids: list[str], since: float) -> dict[str, flo
     return {row["job_id"]: None if row["unpriced"] else int(row["cost"]) / NANO for row in rows}
 
 
-def estimated(home: Home, persona: str | None) -> int:
-    """How much of the lifetime spend was charged as a worst case, because the real cost is unknown."""
-    whose = [ledger.c.persona == persona] if persona else []
-    return int(home.db.value(select(func.sum(ledger.c.cost)).where(ledger.c.estimated, *whose)) or 0)
-
-
 def estimates(home: Home, *conditions: ColumnElement[bool]) -> dict[str, float]:
     """For each persona, the USD that were charged as a worst case, for the calls that meet the conditions."""
     query = select(ledger.c.persona, func.sum(ledger.c.cost).label("cost")).where(ledger.c.estimated, *conditions)

@@ -13,7 +13,7 @@ from nightcrew.errors import UsageError
 from nightcrew.home import Home
 from nightcrew.ops import spending
 from nightcrew.policy import personas
-from nightcrew.units import format_cost, format_usd, parse_since
+from nightcrew.units import format_cost, format_usd, parse_since, to_nano
 
 BAR = 20
 app = typer.Typer()
@@ -32,8 +32,9 @@ def show(persona: Persona = None, json: Json = False) -> None:
     if json:
         return print_json(shown)
     _draw({persona: shown} | ({} if persona else _of_personas(home)))
-    if estimated := ledger.estimated(home, persona):
-        tell(f"{format_cost(estimated)} of the lifetime spend is the worst case of calls whose real cost is unknown.")
+    if estimated := sum(usd for whose, usd in ledger.estimates(home).items() if persona in (None, whose)):
+        worst = format_cost(to_nano(estimated))
+        tell(f"{worst} of the lifetime spend is the worst case of calls whose real cost is unknown.")
 
 
 @app.command()

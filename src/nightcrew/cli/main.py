@@ -15,6 +15,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperGroup
 
+from nightcrew import lazy_imports
 from nightcrew.errors import NightcrewError, UsageError, unknown
 
 START_SECONDS = 3.0
@@ -170,6 +171,7 @@ def _collect_garbage_from_now_on() -> None:
 def main() -> NoReturn:
     # Imports make a million objects that all stay. Looking for garbage among them takes 40% of a start.
     gc.disable()
+    lazy_imports.install()
     later = threading.Timer(START_SECONDS, _collect_garbage_from_now_on)
     later.daemon = True
     later.start()

@@ -19,10 +19,12 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
+from nightcrew import lazy_imports
 from nightcrew.daemon.children import MAY_FORK, Child
 from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
 from nightcrew.models import catalog
+from nightcrew.policy import personas
 from nightcrew.runs import handover, owners, plugins
 from nightcrew.runs.feature import features
 from nightcrew.runs.runner import Runner
@@ -55,7 +57,11 @@ def serve(child: Child) -> None:
 async def _load_ahead(home: Home) -> None:
     """Plugins are left to each worker, since they may start threads or read the environment as they load."""
     AGENTS.load(BUILT_IN_AGENT)
+    for module in ("nightcrew.delivery.sender", "anyio._backends._asyncio"):  # else loaded by the first run
+        resolve_name(module)
+    plugins.INSTALLED.names()
     try:
+        personas.of(home, RunSpec())
         for feature in features(home):
             for tool in () if isinstance(feature, plugins.Plugins) else feature.tools(home, RunSpec()):
                 _ = tool.parameters
@@ -130,6 +136,7 @@ async def _work(child: Child, connection: socket.socket, scope: Scope) -> None:
 
 if __name__ == "__main__":
     gc.disable()
+    lazy_imports.install()
     this = Child.this()
     serve(this) if MAY_FORK else _be_a_worker(this, this.listener, b"")
     os._exit(0)

@@ -16,12 +16,12 @@ from nightcrew.runs.lifecycle import id_for
 from nightcrew.runs.records import Run
 from nightcrew.runs.scope import Scope
 from nightcrew.runs.session import Session
-from nightcrew.runs.spec import RunSpec
+from nightcrew.runs.spec import SILENT, RunSpec
 from nightcrew.runs.tables import runs
 from nightcrew.store.database import in_pages
 from nightcrew.text import clip
 
-QUIET = "If there is nothing worth telling the user, answer with just [SILENT], and nothing is sent."
+QUIET = f"If there is nothing worth telling the user, answer with just {SILENT}, and nothing is sent."
 
 
 class Delivery(Feature):
@@ -90,7 +90,7 @@ class Delivery(Feature):
 def is_silent(run: Run) -> bool:
     """The word counts only as the whole answer of a quiet run, though a model may dress it in Markdown."""
     answer = (run.output or "").strip()
-    return not answer or (run.spec.quiet and answer.strip("`*_. \n").upper() in ("[SILENT]", "NO_REPLY"))
+    return not answer or (run.spec.quiet and answer.strip("`*_. \n").upper() in (SILENT, "NO_REPLY"))
 
 
 def answer(home: Home, run: Run, kind: str) -> Message:

@@ -8,6 +8,8 @@ from typing import Any
 
 import httpx2
 
+from nightcrew.tls import certificates
+
 CONNECT_TIMEOUT = 5.0
 
 
@@ -23,7 +25,8 @@ class Connections(httpx2.AsyncClient):
     """Within one exchange, a second request gets the first one's whole body again, and so costs nothing."""
 
     def __init__(self) -> None:
-        super().__init__(timeout=None, limits=httpx2.Limits(max_connections=None, max_keepalive_connections=100))
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
+        super().__init__(verify=certificates(), timeout=None, limits=limits)
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         current = exchange.get(Exchange())

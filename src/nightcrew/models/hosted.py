@@ -20,7 +20,8 @@ from pydantic_ai.tools import ToolDefinition
 
 from nightcrew.config.settings import Model
 from nightcrew.models import faults, wire
-from nightcrew.models.connections import Connections, Exchange, exchange
+from nightcrew.models.connections import Exchange, exchange
+from nightcrew.models.engines import engine_for
 from nightcrew.models.ollama import Ollama
 from nightcrew.models.request import ASSUMED_WINDOW, ModelError, OnText, Reply, Request
 from nightcrew.runs.entries import Usage
@@ -30,7 +31,6 @@ from nightcrew.units import format_duration, to_nano
 SEATS = 100  # requests at once on one connection pool, which scans all its connections for each
 _LONG_CACHE = re.compile(r"'12?h'")
 _PRIVATE_NAMES = (".localhost", ".local", ".internal", ".lan", ".home.arpa", ".ts.net")
-_WHOLE_STREAMS: Any = {"openai_chat_streaming_requires_finish_reason": True}  # else one that breaks off looks whole
 
 
 class HostedClient:
@@ -41,13 +41,13 @@ class HostedClient:
         self._wants_reasoning = model.provider == "openai-compatible" and model.name.startswith(("deepseek-", "kimi-"))
         self._key, self._variables = key or "none", variables
         self._use(model)
-        self._settings = {"cache": True, **model.settings, "max_retries": 0}  # retries are ours, and counted
+        self._settings = {"cache": True, **model.settings}
         if model.provider in ("ollama", "openai-compatible"):
             self._settings["cache"] = model.settings.get("cache", False)  # they cache a stable prefix unasked
         self.context_window = model.context_window or self._engine.context_window or ASSUMED_WINDOW
 
     def _use(self, model: Model) -> None:
-        self._new_engine = partial(_engine, model, self._key, self._variables)
+        self._new_engine = partial(engine_for, model, self._key, self._variables)
         self._engine: Engine | Ollama = self._new_engine()
         self._free_seats = [self._engine] * SEATS
 
@@ -200,52 +200,3 @@ def _is_private(url: str | None) -> bool:
         return not ip_address(host).is_global
     except ValueError:
         return "." not in host or host.endswith(_PRIVATE_NAMES)
-
-
-def _engine(model: Model, key: str, variables: Mapping[str, str]) -> Engine | Ollama:
-    """Each provider's SDK takes up to a second to import, so only the one in use is."""
-    url = model.base_url or variables.get(f"{model.provider.upper()}_BASE_URL")
-    match model.provider:
-        case "anthropic":
-            from pydantic_ai.models.anthropic import AnthropicModel
-            from pydantic_ai.providers.anthropic import AnthropicProvider
-
-            return AnthropicModel(
-                model.name, provider=AnthropicProvider(api_key=key, base_url=url, http_client=Connections())
-            )
-        case "google":
-            from pydantic_ai.models.google import GoogleModel
-            from pydantic_ai.providers.google import GoogleProvider
-
-            return GoogleModel(
-                model.name, provider=GoogleProvider(api_key=key, base_url=url, http_client=Connections())
-            )
-        case "openrouter":
-            from pydantic_ai.models.openrouter import OpenRouterModel
-            from pydantic_ai.providers.openrouter import OpenRouterProvider
-
-            router = OpenRouterProvider(api_key=key, base_url=url, http_client=Connections())
-            return OpenRouterModel(model.name, provider=router, profile=_WHOLE_STREAMS)
-        case "ollama":
-            return Ollama(model, url, key)
-        case "openai":
-            from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
-            from pydantic_ai.providers.openai import OpenAIProvider
-
-            # Proxies that stand in for OpenAI speak chat completions far more often than its newer API.
-            openai = OpenAIProvider(url, key, http_client=Connections())
-            if url and "//api.openai.com" not in url:
-                chat = OpenAIChatModel(model.name, provider=openai, profile=_WHOLE_STREAMS)
-                if not chat.profile.get("openai_chat_function_tools_require_reasoning_off"):
-                    return chat
-            return OpenAIResponsesModel(model.name, provider=openai)
-        case _:
-            from pydantic_ai.models.openai import OpenAIChatModel
-            from pydantic_ai.providers.openai_compatible import OpenAICompatibleProvider
-
-            provider = OpenAICompatibleProvider(
-                "openai-compatible", base_url=str(url), api_key=key, http_client=Connections()
-            )
-            # Many servers ignore the newer name of the output limit, and OpenAI's own models refuse the older.
-            limit = {"openai_chat_supports_max_completion_tokens": bool(re.match(r"gpt-|o\d", model.name))}
-            return OpenAIChatModel(model.name, provider=provider, profile=_WHOLE_STREAMS | limit)

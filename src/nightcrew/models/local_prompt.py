@@ -10,6 +10,7 @@ from typing import Any
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from nightcrew.models.request import Message, ModelError, Reply, Request, ToolCall, ToolOutput, ToolSchema, UserText
+from nightcrew.runs.spec import SILENT
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 # A small model that may open with its answer makes up a file's text, or a change. So each reply opens with a thought.
@@ -22,7 +23,6 @@ HABITS = (
 )
 BLIND = ("write_file", "edit_file")  # as a first call, these replace what the model has never seen
 FIRST_EAGERNESS, EAGERNESS = 6.0, 4.0  # added to the logit of a call: a small model would rather only talk
-SILENT = "[SILENT]"
 
 Step = tuple[str, str, dict[str, str], str]  # the thought, the tool, its arguments and its result
 

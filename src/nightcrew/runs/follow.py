@@ -112,7 +112,7 @@ async def follow(
 
 async def until_it_stops(home: Home, run_id: str, *, through_outages: bool = True) -> AsyncIterator[None]:
     """Yields whenever it is time to read again, and once more after the run has stopped."""
-    reap_at = 0.0
+    reap_at, pause = 0.0, POLL / 10  # a run may be over at once
     while True:
         if time.monotonic() > reap_at:
             lifecycle.reap(home)
@@ -121,7 +121,7 @@ async def until_it_stops(home: Home, run_id: str, *, through_outages: bool = Tru
         yield
         if run.finished or _needs_a_person(home, run) or (run.status == "waiting" and not through_outages):
             return
-        await asyncio.sleep(POLL)
+        await asyncio.sleep(pause := min(pause * 1.2, POLL))
 
 
 def _needs_a_person(home: Home, run: Run) -> bool:

@@ -47,10 +47,10 @@ class Runner:
             await stack.enter_async_context(self.scope.opened())
             stack.push_async_callback(self._interrupt_all)
             with self.home.wakeup.listening() as woken:
-                while (again := self._look(woken)) is not None or self._busy:
+                while (again := await self._look(woken)) is not None or self._busy:
                     await sleep_until(again, woken)
 
-    def _look(self, woken: asyncio.Event) -> float | None:
+    async def _look(self, woken: asyncio.Event) -> float | None:
         """Start the runs that are due, and return when to look again."""
         try:
             for run_id in [run_id for run_id, task in self._busy.items() if task.done()]:
@@ -60,6 +60,7 @@ class Runner:
             for run_id in self.scope.due(self._busy.keys()):
                 self._busy[run_id] = asyncio.create_task(self._take(run_id))
                 self._busy[run_id].add_done_callback(lambda _: woken.set())
+                await asyncio.sleep(0)  # runs that start together stay in step, so each request would wait for the last
             return self.scope.next_look(self._busy.keys())
         except StoreError as error:
             if not self.scope.background:

@@ -20,6 +20,7 @@ from nightcrew.runs.tables import runs
 POLL = 0.2
 DETACHED_PATIENCE = 3600.0
 RUNS_PER_WORKER = 16  # beyond this many, another worker is started if there is a core for it
+UNCLAIMED = 4  # at most so many runs were started just now, and still look due
 WARM_UP = 15.0  # a worker is started this long before it is needed
 
 WAKEABLE = (runs.c.wake_at.is_not(None), runs.c.status != "running", runs.c.root == runs.c.id)
@@ -123,8 +124,8 @@ class Everything(Scope):
     def due(self, busy: Collection[str]) -> list[str]:
         if (room := share_of(self.home, self.number) - len(busy)) <= 0:
             return []
-        found = self.home.db.values(_DUE, {"now": time.time(), "room": room})
-        return [run_id for run_id in found if run_id not in busy]
+        found = self.home.db.values(_DUE, {"now": time.time(), "room": room + UNCLAIMED})
+        return [run_id for run_id in found if run_id not in busy][:room]
 
     def next_look(self, busy: Collection[str]) -> float | None:
         """The first worker stays while it has any work. The others stay while the load calls for them."""

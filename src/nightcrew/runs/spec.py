@@ -14,6 +14,7 @@ from nightcrew.runs.executors import BuiltIn, Executor, OutsideAgent, RemoteHost
 from nightcrew.runs.origins import Origin, Person
 
 PROMPT_LIMIT = 2_000_000
+SILENT = "[SILENT]"  # the answer of a quiet run that has nothing to tell
 BUILT_IN_AGENT = "nightcrew"
 ALWAYS_OFFERED = ("report_failure", "output_read")  # no list of tools takes them away
 ANY_MACHINE = "any"

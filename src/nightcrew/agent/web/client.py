@@ -14,6 +14,7 @@ import httpx2
 from nightcrew.config.settings import WebFetch
 from nightcrew.documents import SIZE_LIMIT
 from nightcrew.runs.tools import ToolError
+from nightcrew.tls import certificates
 
 TEXT_LIMIT = 5_000_000
 REDIRECT_LIMIT = 10
@@ -86,7 +87,7 @@ class Client(AsyncExitStack):
         if not allowed:
             url = url.copy_with(host=await _checked(host, proxied=bool(proxy)))
         if not (client := self._clients.get((host, proxy))):
-            client = httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(proxy=proxy), timeout=None)
+            client = httpx2.AsyncClient(transport=httpx2.AsyncHTTPTransport(certificates(), proxy=proxy), timeout=None)
             self._clients[host, proxy] = client
             self.push_async_callback(client.aclose)
         named = {} if proxy else {"sni_hostname": host}

@@ -11,6 +11,7 @@ import httpx2
 from nightcrew.config.settings import WebSearch
 from nightcrew.runs.tools import ToolError
 from nightcrew.text import one_line
+from nightcrew.tls import certificates
 
 RESULTS, TIME_LIMIT = 8, 30
 Hit = tuple[str, str, str | None]  # title, address, extract
@@ -43,7 +44,8 @@ def _plain(text: str | None) -> str:
 
 
 async def _ask(method: str, url: str, **options: Any) -> Any:
-    async with httpx2.AsyncClient(timeout=None, headers={"Accept": "application/json"}) as client:
+    accept = {"Accept": "application/json"}
+    async with httpx2.AsyncClient(verify=certificates(), timeout=None, headers=accept) as client:
         response = await client.request(method, url, **options)
     if not response.is_success:
         said = "" if "html" in response.headers.get("content-type", "") else one_line(response.text, 300)

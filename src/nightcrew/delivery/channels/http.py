@@ -1,6 +1,5 @@
 """What the channels that speak HTTP share."""
 
-import ssl
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from contextvars import ContextVar
@@ -15,19 +14,15 @@ from nightcrew.errors import NightcrewError
 from nightcrew.home import Home
 from nightcrew.runs.blobs import Blob
 from nightcrew.text import one_line
+from nightcrew.tls import certificates
 
 TIMEOUT = httpx2.Timeout(20, connect=10)
 UPLOAD_TIMEOUT = httpx2.Timeout(180, connect=10)
 _kept: ContextVar[Callable[[], httpx2.AsyncClient]] = ContextVar("kept")
 
 
-@cache
-def _certificates() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()  # reading them takes longer than a send
-
-
 def _client() -> httpx2.AsyncClient:
-    return httpx2.AsyncClient(timeout=TIMEOUT, verify=_certificates())
+    return httpx2.AsyncClient(timeout=TIMEOUT, verify=certificates())
 
 
 @asynccontextmanager

@@ -5,7 +5,6 @@ import json
 import re
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
-from functools import cache
 from io import BytesIO
 
 import httpx2
@@ -13,6 +12,7 @@ import httpx2
 from nightcrew.config.fields import VARIABLE
 from nightcrew.errors import NightcrewError, UsageError
 from nightcrew.jobs.sources import Item, Look, Source, Watch
+from nightcrew.tls import certificates
 
 SIZE_LIMIT, TIME_LIMIT = 30_000_000, 60
 _VALIDATORS = {"etag": "If-None-Match", "last-modified": "If-Modified-Since"}
@@ -20,7 +20,6 @@ _HEADERS = {
     "User-Agent": "nightcrew",
     "Accept": "application/atom+xml, application/rss+xml, application/feed+json, */*",
 }
-_certificates = cache(httpx2.create_ssl_context)
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class Feed(Source):
 
 async def _fetch(url: str, conditions: dict[str, str]) -> tuple[httpx2.Response, bytearray]:
     async with (
-        httpx2.AsyncClient(verify=_certificates(), follow_redirects=True, timeout=None) as client,
+        httpx2.AsyncClient(verify=certificates(), follow_redirects=True, timeout=None) as client,
         client.stream("GET", url, headers=_HEADERS | conditions) as response,
     ):
         data = bytearray()
