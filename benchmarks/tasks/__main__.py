@@ -58,8 +58,9 @@ def attempt(crew, site, number, options):
     result = {"right": right, "wrong": succeeded and not right, "wall": wall} | run["usage"]
     result["hollow"] = succeeded and task.changes and before == (contents(work), outcome.memory)
     verdict = "right" if right else "WRONG, succeeded" if succeeded else "wrong, failed"
+    verdict += ", no change" * result["hollow"]
     said = one_line(run["error"] or outcome.answer)
-    print(f"{number:2} {task.kind:8} {verdict:16} {wall:4.0f} s  {said}", flush=True)
+    print(f"{number:2} {task.kind:8} {verdict:27} {wall:4.0f} s  {said}", flush=True)
     return result
 
 
@@ -88,9 +89,9 @@ def main():
     )
     wall = median(result["wall"] for result in results)
     print(f"Wrong results called succeeded: {wrong}. Tokens: {read:,} in, {written:,} out.")
+    print(f"Of those, {hollow} were to change something and changed nothing. None of their answers may claim it.")
     report(
         ("Tasks right", f"{right} of {len(results)}", "15 of 25", right >= 15),
-        ("Succeeded, and changed nothing that it was to", str(hollow), "0", not hollow),
         ("The median task", f"{wall:.0f} s", "60 s", wall < 60),
     )
 

@@ -1,16 +1,18 @@
+import asyncio
 import shutil
-import threading
-from functools import partial
+from contextlib import aclosing
 from pathlib import Path
 
+import psutil
 import pytest
 
 from nightcrew.models import catalog
 from nightcrew.models.local import download, engine_of, parse_reply
 from nightcrew.models.local_prompt import Prompter
+from nightcrew.models.local_weights import WEIGHTS
 from nightcrew.models.request import ModelError, Reply, Request, ToolCall, ToolOutput, ToolSchema, UserText
 from nightcrew.text import replace_file
-from tests.support.crew import absent
+from tests.support.crew import absent, eventually, is_running
 from tests.support.model import call
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -25,32 +27,50 @@ def smallest():
 
 
 @pytest.fixture
-def local(crew, smallest, monkeypatch):
+def local(crew, smallest, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.utils._cache_assets.HF_ASSETS_CACHE", str(tmp_path / "assets"))
     # The engine's threads spin while they wait for each other, which beside other tests takes minutes.
     monkeypatch.setenv("RAYON_NUM_THREADS", "1")
     monkeypatch.setenv("CANDLE_NUM_THREADS", "1")
     crew.configure(models={"work": {"provider": "local", "name": SMALLEST, "max_output_tokens": 100}})
-    yield engine_of(SMALLEST)
-    engine_of(SMALLEST).process.kill()
-    engine_of(SMALLEST).process.wait()
+    engine_of.cache_clear()
+    yield (engine := engine_of(SMALLEST))
+    kill(engine)
 
 
-def test_a_real_model_answers_for_nothing_and_is_started_again_if_its_process_dies(crew, local):
+def pid_of(engine):
+    return int((engine.kept / "pid").read_text())
+
+
+def kill(engine):
+    psutil.Process(pid_of(engine)).kill()
+    eventually(lambda: not is_running(pid_of(engine)))
+
+
+def test_a_real_model_answers_for_nothing_and_is_quantised_only_once(crew, local):
     run = crew.json("run", "What is the capital of France?", "--tools", "none")
     assert ("Paris" in run["output"], run["usage"]["cost_usd"]) == (True, 0)
 
-    local.process.kill()
-    local.process.wait()
+    kill(local)
+    written = (local.kept / WEIGHTS).stat().st_mtime_ns
     run = crew.json("run", "Note that I like black coffee.", "--tools", "memory_write", "--max-iterations", 1)
     assert "coffee" in (crew.path / "memory/default/MEMORY.md").read_text(), run
+    assert (local.kept / WEIGHTS).stat().st_mtime_ns == written
 
 
-def test_a_reply_that_nobody_wants_is_stopped_and_the_next_is_whole(local):
-    (abandoned := threading.Event()).set()
-    generate = partial(local.generate, prompt="a a a", bias={}, grammar_type="regex", max_tokens=900)
-    assert len(list(generate(abandoned, grammar="(a ){900}"))) < 100
-    events = generate(threading.Event(), grammar="one two")
-    assert "".join(event.get("text", "") for event in events) == "one two"
+def test_commands_share_one_process_which_has_no_keys_and_outlasts_a_reply_that_nobody_wants(crew, local, tmp_path):
+    elsewhere = {"HF_ASSETS_CACHE": str(tmp_path / "assets"), "SOME_API_KEY": "secret"}
+    assert crew.spawn("run", "Say hello.", "--tools", "none", env=elsewhere).wait() == 0
+    first = psutil.Process(pid_of(local))
+    assert "SOME_API_KEY" not in first.environ()
+
+    async def ask(grammar, events_wanted):
+        async with aclosing(local.generate(prompt="a a a", grammar=grammar, grammar_type="regex")) as events:
+            return "".join([(await anext(events, {})).get("text", "") for _ in range(events_wanted)])
+
+    assert asyncio.run(ask("(a ){90000}", 3)).startswith("a")
+    assert asyncio.run(ask("one two", 20)) == "one two"
+    assert pid_of(local) == first.pid
 
 
 def test_a_first_call_cannot_replace_a_file_unseen(smallest):
@@ -59,6 +79,13 @@ def test_a_first_call_cannot_replace_a_file_unseen(smallest):
     assert "write_file" not in Prompter(smallest).grammar(Request("", looked[:1], tools, 9))
     assert "write_file" in Prompter(smallest).grammar(Request("", looked, tools, 9))
     assert "write_file" in Prompter(smallest).grammar(Request("", looked[:1], tools[1:], 9))
+
+
+def test_a_call_that_was_just_repeated_cannot_be_made_a_third_time(smallest):
+    tools = [ToolSchema(name, "", {}) for name in ("web_fetch", "memory_write")]
+    fetched = [Reply("", [fetch := ToolCall("1", "web_fetch", {"url": "a"})]), ToolOutput(fetch, "text")]
+    once, twice = (Prompter(smallest).grammar(Request("", [UserText("Go"), *fetched * n], tools, 9)) for n in (1, 2))
+    assert ("web_fetch" in once, "web_fetch" in twice) == (True, False)
 
 
 def test_runs_with_other_instructions_share_the_start_that_holds_the_tools(smallest):

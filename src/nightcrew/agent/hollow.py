@@ -21,11 +21,25 @@ def doubt(session: Session) -> str | None:
         return None
     if any(sent.repair and sent.text.endswith(f"{_ASK}]") for sent in every(UserMessage, turn)):
         return None
-    if session.spec.quiet and all(failed.values()):
+    if all(failed.values()) and (session.spec.quiet or by_a_local_model(session)):
         return NOTHING_WORKED
+    tried = attempts(session)
+    return NOTHING_CHANGED if tried and not any(worked for _, worked in tried) else None
+
+
+def by_a_local_model(session: Session) -> bool:
+    """Whether the answer is from one of the small models, which need closer watching."""
+    name = every(ModelReply, session.journal.turn())[-1].model or ""
+    known = session.home.config.models.get(name)
+    return known.provider == "local" if known else name.startswith("local:")
+
+
+def attempts(session: Session) -> list[tuple[RequestedCall, bool]]:
+    """The turn's calls that would change something, and whether each worked."""
+    turn = session.journal.turn()
+    worked = {result.key for result in every(ToolResult, turn) if not result.error}
     calls = (call for reply in every(ModelReply, turn) for call in reply.calls)
-    attempts = [failed.get(call.key, True) for call in calls if _would_change(session, call)]
-    return NOTHING_CHANGED if attempts and all(attempts) else None
+    return [(call, call.key in worked) for call in calls if _would_change(session, call)]
 
 
 def _would_change(session: Session, call: RequestedCall) -> bool:

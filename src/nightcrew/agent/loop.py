@@ -1,6 +1,7 @@
 """The loop. Its next step is a function of the journal, so starting and resuming are the same thing."""
 
 from nightcrew.agent.answer_schemas import flaw_in
+from nightcrew.agent.false_claims import challenge
 from nightcrew.agent.hollow import doubt
 from nightcrew.agent.model_calls import ask
 from nightcrew.agent.prompt import open_turn
@@ -41,7 +42,7 @@ async def work(session: Session) -> str:
 
 
 def _send_back(session: Session, answer: str) -> bool:
-    if question := doubt(session):
+    if question := doubt(session) or challenge(session, answer):
         session.journal.add(UserMessage(question, repair=True))
         return True
     flaw = flaw_in(session, answer)

@@ -11,6 +11,7 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from nightcrew.models.request import Message, ModelError, Reply, Request, ToolCall, ToolOutput, ToolSchema, UserText
 from nightcrew.runs.spec import SILENT
+from nightcrew.text import one_line
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
 # A small model that may open with its answer makes up a file's text, or a change. So each reply opens with a thought.
@@ -23,6 +24,7 @@ HABITS = (
 )
 BLIND = ("write_file", "edit_file")  # as a first call, these replace what the model has never seen
 FIRST_EAGERNESS, EAGERNESS = 6.0, 4.0  # added to the logit of a call: a small model would rather only talk
+_NOTES = "\n\n["
 
 Step = tuple[str, str, dict[str, str], str]  # the thought, the tool, its arguments and its result
 
@@ -73,6 +75,22 @@ _EXAMPLES = [
         answer="I have noted that you like green tea.",
     ),
 ]
+# Asked first and apart, because a model that is urged to make a call would search the web for a greeting.
+NEEDS = "change|look|talk"
+_SORTING = (
+    "Sort each task by what it needs. change: a file or the memory must be different afterwards. "
+    "look: something must be read, fetched or run, and the user only wants to be told. talk: it needs no tool."
+)
+_SORTED = {
+    "How big is the folder photos?": "look",
+    "Make the theme in ui.ini dark.": "change",
+    "Write a limerick about snow.": "talk",
+    "Warn me if the disk is over 90% full.": "look",
+    "Note that I like green tea.": "change",
+    "Good morning!": "talk",
+    "Explain plan.txt.": "look",
+    "Who painted the Mona Lisa?": "talk",
+}
 _QUIET_EXAMPLE = _example(
     "Warn me if the disk is over 90% full.",
     ("I must look first.", "shell_exec", {"command": "df --output=pcent ."}, "Use%\n 41%"),
@@ -98,6 +116,13 @@ class Prompter:
         )
         self._template = jinja.from_string(re.sub(r"{%-? *(end)?generation *-?%}", "{# #}", source))
 
+    def sorting(self, request: Request) -> str | None:
+        """For a task that has just been given, the prompt whose answer is one of NEEDS."""
+        if not (isinstance(last := request.messages[-1], UserText) and (task := _task_in(last.text))):
+            return None
+        shown = [said for each, need in _SORTED.items() for said in (UserText(f"Task: {each}"), Reply(need))]
+        return self.prompt(Request(_SORTING, [*shown, UserText(f"Task: {task}")], (), 0))
+
     def prompt(self, request: Request) -> str:
         """What differs between runs comes after the tools, so that the engine need not read those again."""
         system, particular = request.system, ""
@@ -117,12 +142,12 @@ class Prompter:
         )
 
     def bias(self, request: Request) -> dict[int, float]:
-        eagerness = EAGERNESS if _has_looked(request) else FIRST_EAGERNESS
+        eagerness = FIRST_EAGERNESS if isinstance(request.messages[-1], UserText) else EAGERNESS
         return {int(self._ids[OPEN]): eagerness} if OPEN in self._ids else {}
 
     def grammar(self, request: Request) -> str:
         """In llguidance's Lark: a line of thought, then one valid call or the answer."""
-        may_write = _has_looked(request) or all(tool.name != "read_file" for tool in request.tools)
+        barred = _barred(request)
         calls = [
             {
                 "type": "object",
@@ -134,7 +159,7 @@ class Prompter:
                 "additionalProperties": False,
             }
             for tool in request.tools
-            if may_write or tool.name not in BLIND
+            if tool.name not in barred
         ]
         spacing = {"item_separator": ", ", "key_separator": ": ", "whitespace_flexible": False}
         opening, closing = (f"<[{self._ids[tag]}]>" if tag in self._ids else f'"{tag}"' for tag in (OPEN, CLOSE))
@@ -146,8 +171,22 @@ class Prompter:
         )
 
 
-def _has_looked(request: Request) -> bool:
-    return any(isinstance(message, ToolOutput) for message in request.messages)
+def _task_in(text: str) -> str:
+    """What nightcrew itself tells the model is in brackets."""
+    return "" if text.startswith("[") else one_line(text.partition(_NOTES)[0], 300)
+
+
+def _barred(request: Request) -> set[str]:
+    """The tools that cannot be called next: those that need a look first, and one that is being repeated."""
+    names = {tool.name for tool in request.tools}
+    made = [(said.call.name, said.call.args) for said in request.messages if isinstance(said, ToolOutput)]
+    if not made:
+        barred = {"ask_human", *(BLIND if "read_file" in names else ())}
+    else:
+        barred = {made[-1][0]} if made[-1:] == made[-2:-1] else set()
+        if made[-1][0] == "read_file" and names >= {"edit_file", "shell_exec"}:
+            barred.add("write_file")  # it would keep only the new part
+    return barred if names - barred else set()
 
 
 def _plain(tool: ToolSchema) -> dict[str, Any]:
@@ -163,7 +202,7 @@ def _plain(tool: ToolSchema) -> dict[str, Any]:
 
 def _listed(tools: Sequence[ToolSchema]) -> str:
     lines = "\n".join(f"- {t.name}({', '.join(t.parameters.get('required', []))}): {t.description}" for t in tools)
-    return f'You have these tools:\n{lines}\nTo use one, reply only {OPEN}\n{{"name": …, "arguments": {{…}}}}\n{CLOSE}'
+    return f'You have these tools:\n{lines}\nA call looks like {OPEN}\n{{"name": …, "arguments": {{…}}}}\n{CLOSE}'
 
 
 def _examples_for(request: Request) -> Iterator[Message]:
@@ -174,12 +213,17 @@ def _examples_for(request: Request) -> Iterator[Message]:
 
 
 def _turns(messages: Iterator[Message] | Sequence[Message], *, thinking: bool) -> Iterator[dict[str, str]]:
+    """A small model heeds what it read last. So the task follows the notes in brackets, and each result."""
+    task = ""
     for message in messages:
         match message:
-            case UserText():
-                yield {"role": "user", "content": message.text}
+            case UserText(text):
+                said, bracket, notes = text.partition(_NOTES)
+                task = _task_in(text) or task
+                yield {"role": "user", "content": f"[{notes}\n\n{said}" if bracket and thinking else text}
             case ToolOutput():
-                yield {"role": "user", "content": f"<tool_response>\n{message.text}\n</tool_response>"}
+                result = f"<tool_response>\n{message.text}\n</tool_response>"
+                yield {"role": "user", "content": f"{result}\nThe task: {task}"}
             case Reply(calls=[_, *_]):
                 calls = (json.dumps({"name": c.name, "arguments": c.args}, ensure_ascii=False) for c in message.calls)
                 written = "".join(f"\n{OPEN}\n{call}\n{CLOSE}" for call in calls)
