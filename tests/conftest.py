@@ -77,6 +77,12 @@ def pytest_xdist_auto_num_workers():
 
 def pytest_addoption(parser):
     parser.addoption("--postgres", action="store_true", help="Put every test's home on PostgreSQL.")
+    parser.addoption("--slow", action="store_true", help="Also run the tests that are marked slow.")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not (item.config.getoption("--slow") or os.environ.get("CI")):
+        pytest.skip("It is slow, or installs another program. `pytest --slow` and CI run it.")
 
 
 def pytest_generate_tests(metafunc):

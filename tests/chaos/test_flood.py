@@ -1,4 +1,8 @@
+import pytest
+
 from tests.chaos.flood import Flood
+
+pytestmark = pytest.mark.slow
 
 
 def test_every_item_is_handled_once_in_a_short_flood(tmp_path):

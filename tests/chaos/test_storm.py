@@ -2,6 +2,8 @@ import pytest
 
 from tests.chaos.storm import Storm
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_every_promise_holds_in_a_short_storm(database, tmp_path, request):

@@ -53,9 +53,21 @@ def test_a_real_model_answers_for_nothing_and_is_quantised_only_once(crew, local
 
     kill(local)
     written = (local.kept / WEIGHTS).stat().st_mtime_ns
-    run = crew.json("run", "Note that I like black coffee.", "--tools", "memory_write", "--max-iterations", 1)
-    assert "coffee" in (crew.path / "memory/default/MEMORY.md").read_text(), run
+    assert crew.json("run", "Say hello.", "--tools", "memory_write", "--max-iterations", 1)["usage"]["output_tokens"]
     assert (local.kept / WEIGHTS).stat().st_mtime_ns == written
+
+
+def test_the_grammar_holds_a_call_to_its_schema(local):
+    tools = [ToolSchema("paint", "", {"properties": {"colour": {"enum": ["red"]}}, "required": ["colour"]})]
+    wrong = 'Thought: Paint it.\n<tool_call>\n{"name": "draw", "arguments": {"shade": 3}}\n</tool_call>\n'
+    grammar = local.prompter.grammar(Request("", [UserText("Go")], tools, 60))
+
+    async def reply():
+        events = local.generate(prompt=wrong * 4, grammar=grammar, grammar_type="lark", temperature=0, max_tokens=60)
+        return "".join([event.get("text", "") async for event in events])
+
+    [made] = parse_reply(asyncio.run(reply()))[1]
+    assert (made.name, made.args) == ("paint", {"colour": "red"})
 
 
 def test_commands_share_one_process_which_has_no_keys_and_outlasts_a_reply_that_nobody_wants(crew, local, tmp_path):

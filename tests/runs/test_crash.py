@@ -54,6 +54,7 @@ def test_an_answer_is_on_disk_before_a_slow_end_begins(crew, model, slow):
     assert (crew.json("runs", "resume", run["id"])["output"], len(model.requests)) == ("Done.", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2])
 def test_several_kills_at_seeded_commits(crew, model, chats, seed):
     schedule(crew, model)

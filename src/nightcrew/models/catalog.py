@@ -87,7 +87,7 @@ def settings(home: Home, name: str) -> Model:
 def require_usable(home: Home, name: str) -> Model:
     """The model's settings, once all that it needs on this machine is there. Raises UsageError."""
     model = settings(home, name)
-    if model.provider == "local" and not find_spec("mistralrs"):
+    if model.provider == "local" and not all(map(find_spec, ("mistralrs", "ml_dtypes", "safetensors"))):
         raise UsageError(
             f"No model is set up. Put a key such as ANTHROPIC_API_KEY in {home.path}/.env, describe your own server "
             "under `models` in config.yaml, or run `pip install 'nightcrew[local]'` for a small model on this machine."

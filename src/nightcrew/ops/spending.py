@@ -16,28 +16,29 @@ _KEYS: dict[By, ColumnElement[Any]] = {
     "job": func.coalesce(jobs.c.name, ledger.c.job),
     "persona": ledger.c.persona,
     "model": ledger.c.model,
-    "day": ledger.c.at,  # days are the home's, which a database does not know
 }
 
 
 def spend(home: Home, by: By, since: float) -> list[dict[str, Any]]:
     """The dearest first, or the days in order. A subagent counts with its parent's run, and no job is named None."""
-    key = _KEYS[by]
-    query = select(key.label("name"), ledger.c.root, *SUMS).outerjoin_from(ledger, jobs, jobs.c.id == ledger.c.job_id)
-    groups: dict[str | None, list[RowMapping]] = defaultdict(list)
-    zone = home.zone
-    for row in home.db.rows(query.where(ledger.c.at >= since).group_by(key, ledger.c.root)):
-        groups[str(datetime.fromtimestamp(row["name"], zone).date()) if by == "day" else row["name"]].append(row)
-    found = [_total(name, rows) for name, rows in groups.items()]
-    return sorted(found, key=lambda each: each["name"] if by == "day" else -each["known_cost_usd"])
+    if by == "day":
+        return _by_day(home, since)
+    key, runs = _KEYS[by], func.count(ledger.c.root.distinct()).label("runs")
+    query = select(key.label("name"), runs, *SUMS).outerjoin_from(ledger, jobs, jobs.c.id == ledger.c.job_id)
+    rows = home.db.rows(query.where(ledger.c.at >= since).group_by(key).order_by(key))
+    return sorted((_total(row["name"], [row], row["runs"]) for row in rows), key=lambda each: -each["known_cost_usd"])
 
 
-def _total(name: str | None, rows: list[RowMapping]) -> dict[str, Any]:
+def _by_day(home: Home, since: float) -> list[dict[str, Any]]:
+    """Days are the home's, which a database does not know."""
+    keys, zone = (ledger.c.at, ledger.c.root), home.zone
+    days: dict[str, list[RowMapping]] = defaultdict(list)
+    for row in home.db.rows(select(*keys, *SUMS).where(ledger.c.at >= since).group_by(*keys)):
+        days[str(datetime.fromtimestamp(row["at"], zone).date())].append(row)
+    return [_total(day, days[day], len({row["root"] for row in days[day]} - {None})) for day in sorted(days)]
+
+
+def _total(name: str | None, rows: list[RowMapping], runs: int) -> dict[str, Any]:
     known = sum(int(row["cost"] or 0) for row in rows) / NANO
     cost = None if any(row["unpriced"] for row in rows) else known
-    return {
-        "name": name,
-        "cost_usd": cost,
-        "known_cost_usd": known,
-        "runs": len({row["root"] for row in rows} - {None}),
-    }
+    return {"name": name, "cost_usd": cost, "known_cost_usd": known, "runs": runs}

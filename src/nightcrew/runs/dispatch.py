@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -28,6 +29,15 @@ def needs_a_process(home: Home, queue: str) -> bool:
     if owners.daemon_is_here(home):
         return False
     return not home.db.shared or (queue in owners.queues_here(home) and not owners.daemon_runs(home, queue))
+
+
+def will_go_on(home: Home, run: Run, *, patience: float) -> bool:
+    """False once it is over, or has lost its runner and nobody will give it another."""
+    if run.status == "interrupted" or (run.owner and not owners.is_alive(home, run.owner)):
+        return run.background and owners.daemon_runs(home, run.queue)
+    if run.reason == "workdir" and run.wake_at and run.wake_at < time.time() - patience:
+        return owners.daemon_runs(home, run.queue)  # else the command that waited with it has been killed
+    return not run.finished
 
 
 @contextmanager

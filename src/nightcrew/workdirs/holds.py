@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlalchemy import Column, String, Table, bindparam, select
 
 from nightcrew.home import Home
-from nightcrew.runs import lifecycle, owners, records
+from nightcrew.runs import dispatch, lifecycle, records
 from nightcrew.runs.entries import Note
 from nightcrew.runs.origins import BatchItem
 from nightcrew.runs.outcome import Parked
@@ -68,15 +68,7 @@ def release(home: Home, run: Run) -> None:
 def _first(home: Home, tree: str) -> tuple[str, Run] | None:
     """The party that holds the tree, and one of its runs. Those that have crashed lose their place."""
     while row := home.db.row(_FIRST, {"tree": tree}):
-        if _goes_on(home, run := records.get(home, row["run_id"])):
+        if dispatch.will_go_on(home, run := records.get(home, row["run_id"]), patience=LOOK_AGAIN):
             return row["party"], run
         home.db.execute(holds.delete().where(holds.c.run_id == run.id, holds.c.tree == tree))
     return None
-
-
-def _goes_on(home: Home, run: Run) -> bool:
-    if run.status == "interrupted" or (run.owner and not owners.is_alive(home, run.owner)):
-        return run.background and owners.daemon_runs(home, run.queue)
-    if run.reason == "workdir" and run.wake_at and run.wake_at < time.time() - LOOK_AGAIN:
-        return owners.daemon_runs(home, run.queue)  # else the command that waited for it has been killed
-    return not run.finished

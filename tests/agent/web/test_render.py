@@ -48,6 +48,7 @@ def test_a_missing_browser_is_named(site, fetch, monkeypatch):
     assert "needs Chromium" in fetch(site.url, render=True)
 
 
+@pytest.mark.slow
 def test_playwrights_mcp_server_fills_a_form_as_the_docs_set_it_up(crew, model, site):
     text = (Path(__file__).parents[3] / "docs/web.md").read_text()
     [server] = YAML().load(re.search(r"(?s)```yaml\n(mcp_servers:.*?)```", text)[1])["mcp_servers"].values()

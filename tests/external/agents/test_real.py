@@ -12,7 +12,7 @@ from tests.support.crew import absent, eventually, is_running, written
 from tests.support.model import KEY, call, error
 from tests.support.peers import Enclosure
 
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @dataclass

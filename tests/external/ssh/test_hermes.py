@@ -6,7 +6,7 @@ from tests.support.crew import eventually, is_running
 from tests.support.model import call, error
 from tests.support.peers import Hermes
 
-pytestmark = pytest.mark.timeout(600)  # the first test installs it
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]  # the first test installs it
 
 
 @pytest.fixture(autouse=True)

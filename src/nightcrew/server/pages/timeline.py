@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Integer, cast, func, select
+from sqlalchemy import Integer, Subquery, case, cast, func, select
 
 from nightcrew.errors import UsageError
 from nightcrew.home import Home
@@ -31,11 +31,14 @@ class Lane:
 
 def lanes(home: Home, start: float, now: float) -> list[Lane]:
     """Jobs that failed come first, then those that are due soonest. Runs of no job share the last lane."""
-    past = _past(home, start)
+    drawn = _drawn(start)
+    fails = func.max(case((drawn.c.status == "failed", 1), else_=0)).label("fails")
+    ran = home.db.rows(select(drawn.c.job, fails).group_by(drawn.c.job).order_by(drawn.c.job))
     soonest = jobs.SELECT.where(jobs.jobs.c.next_at < now + DAY).order_by(jobs.jobs.c.next_at).limit(LANES)
-    failed = [job for job, marks in past.items() if any(mark["status"] == "failed" for mark in marks.values())]
-    wanted = dict.fromkeys([*failed, *(row["name"] for row in home.db.rows(soonest)), *past])
-    found = {name: Lane(name, past.get(name, {})) for name in sorted([name for name in wanted if name][:LANES])}
+    wanted = [*(row["job"] for row in ran if row["fails"]), *(row["name"] for row in home.db.rows(soonest))]
+    names = sorted([name for name in dict.fromkeys([*wanted, *(row["job"] for row in ran)]) if name][:LANES])
+    past = _past(home, drawn, names)
+    found = {name: Lane(name, past.get(name, {})) for name in names}
     for job in jobs.where(home, jobs.jobs.c.name.in_(found)):
         found[job.name].has_page = True
         with suppress(UsageError):  # a schedule that no longer parses has no times
@@ -46,18 +49,20 @@ def lanes(home: Home, start: float, now: float) -> list[Lane]:
     return [*found.values(), *([Lane(None, past[None])] if None in past else [])]
 
 
-def _past(home: Home, start: float) -> dict[str | None, dict[int, dict[str, Any]]]:
-    """For each job and half hour, the runs with the worst status."""
+def _drawn(start: float) -> Subquery:
+    """The newest runs, each with its half hour."""
     step = cast(func.round((runs.c.created_at - start) / STEP - 0.5), Integer).label("step")
     newest = select(runs.c.id, runs.c.job, runs.c.status, runs.c.created_at, step).where(runs.c.created_at > start)
     name_taken = select(jobs.jobs).where(jobs.jobs.c.name == runs.c.job, jobs.jobs.c.id != runs.c.job_id).exists()
-    drawn = (
-        newest.where(runs.c.parent.is_(None), ~name_taken).order_by(runs.c.created_at.desc()).limit(DRAWN).subquery().c
-    )
-    keys = drawn.job, drawn.step, drawn.status
-    sums = func.count().label("runs"), func.min(drawn.id).label("id"), func.min(drawn.created_at).label("at")
+    return newest.where(runs.c.parent.is_(None), ~name_taken).order_by(runs.c.created_at.desc()).limit(DRAWN).subquery()
+
+
+def _past(home: Home, drawn: Subquery, names: list[str]) -> dict[str | None, dict[int, dict[str, Any]]]:
+    """For these jobs and for none, each half hour's runs with the worst status."""
+    keys, in_a_lane = (drawn.c.job, drawn.c.step, drawn.c.status), drawn.c.job.in_(names) | drawn.c.job.is_(None)
+    sums = func.count().label("runs"), func.min(drawn.c.id).label("id"), func.min(drawn.c.created_at).label("at")
     marks: dict[str | None, dict[int, dict[str, Any]]] = defaultdict(dict)
-    rows = home.db.rows(select(*keys, *sums).group_by(*keys))
+    rows = home.db.rows(select(*keys, *sums).where(in_a_lane).group_by(*keys))
     for row in sorted(rows, key=lambda row: WORST_LAST.index(row["status"])):
         marks[row["job"]][row["step"]] = dict(row)
     return marks
