@@ -13,6 +13,8 @@ PACKAGES = ("openai.types.", "anthropic.types.", "anthropic.resources.")
 def install() -> None:
     """For nightcrew's own processes. A program that imports nightcrew keeps its SDKs as they are."""
     sys.meta_path.insert(0, _Finder)
+    # httpx does without its own command line if that cannot be imported, which spares rich, click and pygments.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
 
 
 class _Finder:
