@@ -51,6 +51,13 @@ def test_a_command_that_may_have_changed_something_elsewhere_is_believed(crew, m
     assert len(model.requests) == 2
 
 
+def test_a_later_turn_may_tell_of_what_an_earlier_one_changed(crew, model, small):
+    model.says(call("write_file", path="a.txt", content="7"), "I have saved it.")
+    run = crew.json("run", "Save 7 in a.txt.")
+    assert crew.json("runs", "reply", run["id"], "Is it safe?")["output"] == "I have saved it."
+    assert NOT_MADE not in model.last.of("user")
+
+
 def test_a_hosted_model_is_not_challenged(crew, model):
     model.says("I have saved it.")
     assert crew.json("run", "Save it.")["status"] == "succeeded"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nightcrew.agent.hollow import attempts, by_a_local_model
 from nightcrew.policy.acts import SHELL, tokens
-from nightcrew.runs.entries import FilesChanged, NotRecorded, RequestedCall, UserMessage, every
+from nightcrew.runs.entries import FilesChanged, NotRecorded, RequestedCall, TurnEnd, UserMessage, every, last
 from nightcrew.runs.outcome import Failed
 from nightcrew.runs.session import Session
 from nightcrew.workdirs.feature import local_workdir
@@ -25,10 +25,12 @@ _FILE_COMMAND = re.compile(r"(rm|mv|cp|sed|touch|mkdir|echo|printf) [^;&|$`\n]*"
 
 def challenge(session: Session, answer: str) -> str | None:
     """What to tell a model that was to change something, or says that it did. It is told once."""
-    if not by_a_local_model(session):
+    if not (session.takes_tools and by_a_local_model(session)):
         return None
     said = every(UserMessage, session.journal.turn())
     ordered = any(_ORDER.search(sent.text) for sent in said if not sent.repair)
+    if not ordered and last(TurnEnd, session.journal.entries):  # it may be telling of an earlier turn
+        return None
     claimed = tells_of_a_change(answer, ordered=ordered)
     if not (ordered or claimed) or _has_changed(session):
         return None

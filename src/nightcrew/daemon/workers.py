@@ -19,6 +19,8 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, NoReturn
 
+import anyio
+
 from nightcrew import lazy_imports
 from nightcrew.daemon.children import MAY_FORK, Child
 from nightcrew.errors import NightcrewError
@@ -57,9 +59,9 @@ def serve(child: Child) -> None:
 async def _load_ahead(home: Home) -> None:
     """Plugins are left to each worker, since they may start threads or read the environment as they load."""
     AGENTS.load(BUILT_IN_AGENT)
-    for module in ("nightcrew.delivery.sender", "anyio._backends._asyncio"):  # else loaded by the first run
-        resolve_name(module)
-    plugins.INSTALLED.names()
+    resolve_name("nightcrew.delivery.sender")
+    await anyio.sleep(0)  # which loads its backend
+    plugins.INSTALLED.names()  # only the search for them
     try:
         personas.of(home, RunSpec())
         for feature in features(home):
