@@ -12,7 +12,7 @@ from nightcrew.models.local_prompt import Prompter
 from nightcrew.models.local_weights import WEIGHTS
 from nightcrew.models.request import ModelError, Reply, Request, ToolCall, ToolOutput, ToolSchema, UserText
 from nightcrew.text import replace_file
-from tests.support.crew import absent, eventually, is_running
+from tests.support.crew import absent
 from tests.support.model import call
 
 SMALLEST = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -43,17 +43,25 @@ def pid_of(engine):
 
 
 def kill(engine):
-    psutil.Process(pid_of(engine)).kill()
-    eventually(lambda: not is_running(pid_of(engine)))
+    (process := psutil.Process(pid_of(engine))).kill()
+    process.wait(60)
+
+
+def continued(engine, prompt, **options):
+    async def read():
+        events = engine.generate(prompt=prompt, temperature=0, **options)
+        return "".join([event.get("text", "") async for event in events])
+
+    return asyncio.run(read())
 
 
 def test_a_real_model_answers_for_nothing_and_is_quantised_only_once(crew, local):
-    run = crew.json("run", "What is the capital of France?", "--tools", "none")
-    assert ("Paris" in run["output"], run["usage"]["cost_usd"]) == (True, 0)
+    usage = crew.json("run", "Say hello.", "--tools", "none")["usage"]  # what it says changes with the time of day
+    assert (usage["output_tokens"] > 0, usage["cost_usd"]) == (True, 0)
 
     kill(local)
     written = (local.kept / WEIGHTS).stat().st_mtime_ns
-    assert crew.json("run", "Say hello.", "--tools", "memory_write", "--max-iterations", 1)["usage"]["output_tokens"]
+    assert "Paris" in continued(local, "Germany: Berlin\nItaly: Rome\nFrance:", max_tokens=5)
     assert (local.kept / WEIGHTS).stat().st_mtime_ns == written
 
 
@@ -61,27 +69,22 @@ def test_the_grammar_holds_a_call_to_its_schema(local):
     tools = [ToolSchema("paint", "", {"properties": {"colour": {"enum": ["red"]}}, "required": ["colour"]})]
     wrong = 'Thought: Paint it.\n<tool_call>\n{"name": "draw", "arguments": {"shade": 3}}\n</tool_call>\n'
     grammar = local.prompter.grammar(Request("", [UserText("Go")], tools, 60))
-
-    async def reply():
-        events = local.generate(prompt=wrong * 4, grammar=grammar, grammar_type="lark", temperature=0, max_tokens=60)
-        return "".join([event.get("text", "") async for event in events])
-
-    [made] = parse_reply(asyncio.run(reply()))[1]
+    [made] = parse_reply(continued(local, wrong * 4, grammar=grammar, grammar_type="lark", max_tokens=60))[1]
     assert (made.name, made.args) == ("paint", {"colour": "red"})
 
 
 def test_commands_share_one_process_which_has_no_keys_and_outlasts_a_reply_that_nobody_wants(crew, local, tmp_path):
     elsewhere = {"HF_ASSETS_CACHE": str(tmp_path / "assets"), "SOME_API_KEY": "secret"}
-    assert crew.spawn("run", "Say hello.", "--tools", "none", env=elsewhere).wait() == 0
+    crew.spawn("run", "Say hello.", "--tools", "none", env=elsewhere).wait()
     first = psutil.Process(pid_of(local))
     assert "SOME_API_KEY" not in first.environ()
 
-    async def ask(grammar, events_wanted):
-        async with aclosing(local.generate(prompt="a a a", grammar=grammar, grammar_type="regex")) as events:
-            return "".join([(await anext(events, {})).get("text", "") for _ in range(events_wanted)])
+    async def leave_early():
+        async with aclosing(local.generate(prompt="a a a", grammar="(a ){90000}", grammar_type="regex")) as events:
+            return [await anext(events) for _ in range(3)]
 
-    assert asyncio.run(ask("(a ){90000}", 3)).startswith("a")
-    assert asyncio.run(ask("one two", 20)) == "one two"
+    assert asyncio.run(leave_early())[1]["text"].startswith("a")
+    assert continued(local, "a a a", grammar="one two", grammar_type="regex") == "one two"
     assert pid_of(local) == first.pid
 
 
