@@ -22,6 +22,7 @@ from nightcrew.documents import Content
 from nightcrew.home import Home
 from nightcrew.runs.tools import Parts, ToolError, as_text
 from nightcrew.text import one_line
+from nightcrew.tls import certificates
 from nightcrew.units import format_duration
 
 START_LIMIT = 30.0
@@ -117,7 +118,8 @@ class Connection:
         if settings.url and settings.type == "sse":
             return sse_client(settings.url, settings.headers, timeout=START_LIMIT, sse_read_timeout=QUIET_LIMIT)
         if settings.url:
-            http = await stack.enter_async_context(httpx2.AsyncClient(headers=settings.headers, timeout=None))
+            http = httpx2.AsyncClient(verify=certificates(), headers=settings.headers, timeout=None)
+            await stack.enter_async_context(http)
             http.event_hooks["response"].append(self._note_status)
             return streamable_http_client(settings.url, http_client=http, keep_open_on_network_error=True)
         command, *args = map(os.path.expanduser, [str(settings.command), *settings.args])
